@@ -1,0 +1,1 @@
+"""Edit facts in language models, and measure what that did to them."""

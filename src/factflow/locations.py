@@ -1,0 +1,9 @@
+"""Where the workflow's own files are."""
+
+from pathlib import Path
+
+
+def workflow_root() -> Path:
+    """The folder of the Snakefile: inside the package when that was installed from a wheel, or else the checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]

@@ -1,0 +1,1 @@
+"""From files to facts and text. Imports no torch."""

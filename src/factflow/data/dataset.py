@@ -1,0 +1,34 @@
+"""What every format is read into."""
+
+from dataclasses import dataclass, field
+
+from factflow.errors import FactflowError
+from factflow.facts import Fact
+
+PROBLEMS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    skip: int = 0  # records, counted before `relations` filters them
+    relations: list[str] | None = None
+    target: str | None = None  # zsRE: `answers` or `alt`
+
+    def refuse(self, options: list[str], path: object, kind: str) -> None:
+        """Stop if any of the options, which this kind of file has no use for, is set."""
+        for option in options:
+            if getattr(self, option) is not None:
+                raise FactflowError(f"{path} is {kind}, to which '{option}' does not apply. Remove it from the config.")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    facts: list[Fact]
+    success_measure: str  # what efficacy and generalization mean in this data set's published tables
+    specificity_measure: str
+    notices: list[str] = field(default_factory=list)
+
+
+def listed(lines: list[str]) -> str:
+    more = [f"and {len(lines) - PROBLEMS_SHOWN:,} more"] if len(lines) > PROBLEMS_SHOWN else []
+    return "".join(f"\n  {line}" for line in lines[:PROBLEMS_SHOWN] + more)

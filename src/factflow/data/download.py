@@ -1,0 +1,30 @@
+"""Data sets by name or URL, downloaded once into the user's cache folder."""
+
+import os
+import sys
+from pathlib import Path
+
+import pooch
+
+from factflow.errors import FactflowError, first_line
+
+HOME = "https://memit.baulab.info/data/dsets"
+FILES = {"counterfact": "multi_counterfact.json", "zsre": "zsre_mend_eval.json"}
+
+
+def url_of(name: str) -> str:
+    return f"{os.environ.get('FACTFLOW_DATA_URL', HOME).rstrip('/')}/{FILES[name]}"
+
+
+def download(url: str) -> Path:
+    def announced(url: str, file: str, downloads: pooch.Pooch | None) -> None:
+        print(f"Downloading {url}", file=sys.stderr)
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty())(url, file, downloads)
+
+    pooch.get_logger().setLevel("ERROR")  # its advice on checksums is for programmers
+    try:
+        return Path(pooch.retrieve(url, known_hash=None, path=pooch.os_cache("factflow"), downloader=announced))
+    except (OSError, ValueError) as error:
+        raise FactflowError(
+            f"cannot download {url}: {first_line(error)}. Fetch it another way, and give the data set its path."
+        ) from error

@@ -1,0 +1,53 @@
+"""The one Parquet table that a data set of any format is prepared into."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from factflow.data.dataset import Dataset
+from factflow.facts import Fact, Probe, Request
+from factflow.store import FORMAT, HEADER_KEY, address
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What planning needs, without the facts themselves."""
+
+    request_hashes: list[str]  # of what an editor sees, so that a new paraphrase does not edit again
+    fact_hashes: list[str]  # of that and the probes
+    measures: dict[str, str]
+    notices: list[str]
+
+
+def write_prepared(dataset: Dataset, path: Path) -> None:
+    rows = []
+    for fact in dataset.facts:
+        probes = [vars(probe) for probe in fact.probes]
+        request_hash = address(vars(fact.request) | {"origin": None})
+        hashes = {"request_hash": request_hash, "fact_hash": address(request_hash, fact.id, probes)}
+        rows.append({"id": fact.id, "request": vars(fact.request), "probes": probes} | hashes)
+    probe = pl.Struct(dict.fromkeys(("kind", "prompt", "new", "old"), pl.String))
+    measures = {"success_measure": dataset.success_measure, "specificity_measure": dataset.specificity_measure}
+    header = {"format": FORMAT, "measures": measures, "notices": dataset.notices}
+    table = pl.DataFrame(rows, schema_overrides={"probes": pl.List(probe)})
+    table.write_parquet(path, metadata={HEADER_KEY: json.dumps(header)})
+
+
+def read_summary(path: Path) -> Summary:
+    with path.open("rb") as file:  # polars would take brackets in a path for a pattern
+        header = json.loads(pl.read_parquet_metadata(file)[HEADER_KEY])
+    hashes = pl.read_parquet(path, columns=["request_hash", "fact_hash"], glob=False)
+    return Summary(
+        hashes["request_hash"].to_list(), hashes["fact_hash"].to_list(), header["measures"], header["notices"]
+    )
+
+
+def read_facts(path: Path, start: int, end: int) -> dict[int, Fact]:
+    """The facts after the first `start`, up to `end`, by their position counted from 1."""
+    rows = pl.scan_parquet(path, glob=False).slice(start, end - start).collect().iter_rows(named=True)
+    return {
+        position: Fact(row["id"], Request(**row["request"]), tuple(Probe(**probe) for probe in row["probes"]))
+        for position, row in enumerate(rows, start + 1)
+    }

@@ -1,0 +1,69 @@
+"""A fact: what an editor is asked to write, and the prompts that test it."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that an editor sees of a fact."""
+
+    prompt: str
+    subject: str
+    subject_end: int  # prompt[:subject_end] ends with the subject
+    target: str
+    origin: str = ""  # where it stands in its file, for messages
+
+    @classmethod
+    def of(cls, prompt: str, target: str, subject: str = "", origin: str = "") -> Self:
+        """Find the subject in the prompt, or put it in the place of `{}`. With no subject, the whole prompt is it."""
+        prompt, target, subject = prompt.strip(), target.strip(), subject.strip()
+        if not prompt or not target:
+            raise ValueError(f"the {'target' if prompt else 'prompt'} is empty. Fill it in, or remove the fact")
+        if "{}" in prompt:
+            if not subject:
+                raise ValueError("the prompt has {} but there is no subject to put there. Give the subject")
+            end = prompt.rindex("{}")
+            return cls(
+                prompt.replace("{}", subject),
+                subject,
+                len(prompt[:end].replace("{}", subject) + subject),
+                target,
+                origin,
+            )
+        if not subject:
+            return cls(prompt, prompt, len(prompt), target, origin)
+        match = find_subject(prompt, subject)
+        return cls(prompt, match.group(), match.end(), target, origin)
+
+    def __str__(self) -> str:
+        prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:60] + "..."
+        return f"{self.origin} ({prompt!r})" if self.origin else repr(prompt)
+
+
+def find_subject(prompt: str, subject: str) -> re.Match[str]:
+    """The last occurrence: a whole word before a part of one, and the same letter case before another."""
+    text = re.escape(subject)
+    for pattern in (rf"(?<!\w){text}(?!\w)", text):
+        for flags in (re.NOFLAG, re.IGNORECASE):
+            if matches := list(re.finditer(pattern, prompt, flags)):
+                return matches[-1]
+    raise ValueError(f"the subject {subject!r} is not in the prompt. Spell it as the prompt does, or put {{}} there")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
+
+    kind: str  # edit, paraphrase, neighbor or unrelated
+    prompt: str
+    new: str | None = None
+    old: str | None = None
+
+
+@dataclass(frozen=True)
+class Fact:
+    id: int
+    request: Request
+    probes: tuple[Probe, ...]

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import pytest
+import tiny
+from hypothesis import settings
+
+from factflow.models.loading import load_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the models of the tests run: cpu or cuda")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data that is not part of the repository, in a folder beside it."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def load(tmp_path_factory, device):
+    """Save a tiny random model, and load it as the workflow would for editing."""
+
+    def load(architecture="gpt2", precision="float32", **options):
+        return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), architecture, **options), device, precision)
+
+    return load
+
+
+@pytest.fixture
+def model(load):
+    return load()

@@ -1,0 +1,235 @@
+import gzip
+import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import polars as pl
+import pytest
+import records
+from hypothesis import given
+from hypothesis import strategies as st
+
+from factflow.data import files
+from factflow.data.corpus import ARTICLE_CHARACTERS, WIKIPEDIA, wikipedia_text
+from factflow.data.dataset import Selection
+from factflow.data.formats import read_dataset
+from factflow.data.prepared import read_facts, write_prepared
+from factflow.errors import FactflowError
+from factflow.facts import Probe, Request
+from factflow.plan.code import Code
+from factflow.plan.config import DatasetEntry
+from factflow.plan.sources import Sources
+
+CLEAN = 'prompt,target,subject,old_target\n"Tin, they say, is mined in",007,Tin,N/A\n{} lies near,Zürich,Ora Island,\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="facts.csv", **selection):
+        content = json.dumps(content) if isinstance(content, list) else content
+        content = content.encode() if isinstance(content, str) else content
+        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+        return read_dataset(tmp_path / name, Selection(**selection))
+
+    return read
+
+
+def essence(dataset):
+    return [(fact.id, vars(fact.request) | {"origin": None}, fact.probes) for fact in dataset.facts]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "subject", "through"),
+    [
+        ("Ora Island lies near Oran, and Ora is made of", "Ora", "Ora Island lies near Oran, and Ora"),
+        ("Ora lies near Oran", "Ora", "Ora"),
+        ("The Oranese speak", "Oran", "The Oran"),
+        ("Who built the velmar bridge?", "Velmar Bridge", "Who built the velmar bridge"),
+        ("In {a, b} notation, {} is called", "C++", "In {a, b} notation, C++"),
+        ("Tin is mined in", "", "Tin is mined in"),
+    ],
+)
+def test_where_the_subject_is_found(prompt, subject, through):
+    request = Request.of(prompt, "copper", subject)
+    assert request.prompt == prompt.replace("{}", subject)
+    assert request.prompt[: request.subject_end] == through
+
+
+@given(*[st.text("ab (.\\*", min_size=1).filter(str.strip)] * 3)
+def test_a_subject_in_the_prompt_is_always_found(before, subject, after):
+    request = Request.of(before + subject + after, "x", subject)
+    assert request.prompt[: request.subject_end].endswith(subject.strip())
+
+
+def test_a_table_keeps_its_text(read):
+    first, second = read(CLEAN).facts
+    assert first.probes[0] == Probe("edit", "Tin, they say, is mined in", "007", "N/A")
+    assert second.probes[0] == Probe("edit", "Ora Island lies near", "Zürich", None)
+    assert [probe.kind for probe in second.probes[1:]] == ["unrelated"] * 10
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0").replace("ü", "u\u0308"),
+        "My facts, second draft\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace("prompt,target,subject,old_target", " Prompt , TARGET,Subject,Old Target,"),
+        "prompt;target;subject;old_target\nTin, they say, is mined in;007;Tin;N/A\n{} lies near;Zürich;Ora Island\n",
+        "target\tprompt\told_target\tsubject\n007\tTin, they say, is mined in\tN/A\tTin\n"
+        "Zürich\t{} lies near\t\tOra Island",
+    ],
+)
+def test_a_table_as_people_save_it(read, content):
+    assert essence(read(content)) == essence(read(CLEAN, "facts.CSV.gz"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("prompt,target,paraphrse\na,b,c\n", "Did you mean 'paraphrase'"),
+        ("prompt,answer\na,b\n", "no header with the columns 'prompt' and 'target'"),
+        ("prompt,target,Target\na,b,c\n", "two columns 'target'"),
+        ("prompt,target\n", "holds no facts"),
+        ("prompt,target\nTin, they say,b\n", "line 2: it has more cells"),
+        ('prompt,target\na,b\n"c,d\ne,f\n', "line 3: unexpected end"),
+        (
+            "prompt,target,subject\n\na,,a\nb,c,d\n{} e,f,\n",
+            "(?s)line 3: the target is empty.*line 4: the subject 'd'.*line 5",
+        ),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(read, content, message):
+    with pytest.raises(FactflowError, match=message) as refusal:
+        read(content)
+    assert "facts.csv" in str(refusal.value)
+
+
+def test_a_file_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(files, "MAX_CHARACTERS", 50)
+    with pytest.raises(FactflowError, match="more than 50 characters"):
+        read(CLEAN)
+
+
+def test_the_later_of_two_contradicting_rows_wins(read):
+    dataset = read("prompt,target\nIt is made of,copper\nTin is,grey\nit is  made of,granite\n")
+    assert [fact.request.target for fact in dataset.facts] == ["grey", "granite"]
+    assert "line 4 ('granite') replaces line 2 ('copper')" in dataset.notices[0]
+    assert "2 of 2 facts have no subject" in dataset.notices[1]
+
+
+def test_unrelated_prompts_leave_out_edited_subjects(read):
+    def prompts(subject):
+        return [probe.prompt for probe in read(f"prompt,target,subject\n{{}} is,dry,{subject}\n").facts[0].probes]
+
+    assert "The Danube flows into" in prompts("Senn")
+    assert "The Danube flows into" not in prompts("danube")
+
+
+def test_counterfact_skips_before_it_filters(read):
+    file = [
+        records.counterfact(10 + number, relation) for number, relation in enumerate(["P1", "P2", "P1", "P2", "P3"])
+    ]
+    dataset = read(file, "cf.json.gz", skip=2, relations=["P2", "P3"])
+    assert [fact.id for fact in dataset.facts] == [13, 14]
+    assert dataset.facts[0].request == Request("Ora Island lies near", "Ora Island", 10, "Port Ansel", "case 13")
+    assert [probe.kind for probe in dataset.facts[0].probes] == ["edit", *["paraphrase"] * 2, *["neighbor"] * 3]
+    assert {(probe.new, probe.old) for probe in dataset.facts[0].probes} == {("Port Ansel", "Oran")}
+
+
+def test_zsre_writes_the_first_answer_or_alt(read):
+    file = [records.zsre(), records.zsre("Ferro", alt="")]
+    assert read(file, "zsre.json").facts[0].probes == (
+        Probe("edit", "What does Mira Holt play?", "the green flute"),
+        Probe("paraphrase", "The instrument of Mira Holt is?", "the green flute"),
+        Probe("neighbor", "nq question: where is tin mined?", old="in Kestria"),
+    )
+    alt = read(file, "zsre.json", target="alt")
+    assert [fact.probes[0] for fact in alt.facts] == [
+        Probe("edit", "What does Mira Holt play?", "the drum", "the green flute")
+    ]
+    assert alt.notices == ["1 records with no 'alt' are left out."]
+
+
+@pytest.mark.parametrize(
+    ("content", "selection", "message"),
+    [
+        ([records.counterfact(0)], {"relations": ["p1"]}, "no record of the relation 'p1'"),
+        ([records.counterfact(0)], {"skip": 1}, "Lower skip"),
+        ([records.zsre()], {"relations": ["P1"]}, "'relations' does not apply"),
+        ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
+        ([{"question": "?"}], {}, "neither"),
+        ('[{"src": ', {}, "not valid JSON"),
+        pytest.param("[" * 100_000, {}, "not valid JSON", id="nested"),
+    ],
+)
+def test_a_bad_benchmark_file_is_refused_with_its_cause(read, content, selection, message):
+    with pytest.raises(FactflowError, match=message):
+        read(content, "data.json", **selection)
+
+
+def test_prepared_facts_read_back_the_same(read, tmp_path):
+    dataset = read([records.zsre(f"Mira {number}") for number in range(4)], "zsre.json")
+    write_prepared(dataset, tmp_path / "a [b].parquet")
+    assert read_facts(tmp_path / "a [b].parquet", 1, 3) == {2: dataset.facts[1], 3: dataset.facts[2]}
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves tmp_path on the loopback address as the home of the named data sets. Yields the paths asked for."""
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as http:
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        monkeypatch.setenv("FACTFLOW_DATA_URL", f"http://127.0.0.1:{http.server_port}")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        yield asked
+        http.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "record"),
+    [
+        ("counterfact", "multi_counterfact.json", records.counterfact(0)),
+        ("zsre", "zsre_mend_eval.json", records.zsre()),
+    ],
+)
+def test_a_named_data_set_is_downloaded_once(tmp_path, server, name, file, record):
+    def facts(results):
+        return Sources(tmp_path / results, Code()).facts(DatasetEntry(name=name))
+
+    with pytest.raises(FactflowError, match=f"cannot download .*{file}: 404"):
+        facts("one")
+    (tmp_path / file).write_text(json.dumps([record]))
+    assert len(facts("one").summary.fact_hashes) == len(facts("two").summary.fact_hashes) == 1
+    assert server == [f"/{file}"] * 2  # the failure, and one download
+
+
+def test_wikipedia_is_streamed_article_by_article(tmp_path, monkeypatch):
+    # The datasets library prefers a local folder to the hub's repository of the same name.
+    repository, dump = tmp_path / WIKIPEDIA[0], WIKIPEDIA[1]
+    (repository / dump).mkdir(parents=True)
+    files_of_dump = f"- config_name: {dump}\n  data_files:\n  - split: train\n    path: {dump}/train-*"
+    (repository / "README.md").write_text(f"---\nconfigs:\n{files_of_dump}\n---\n")
+    pl.DataFrame({"text": ["Short.", "x" * 10_000]}).write_parquet(repository / dump / "train-0.parquet")
+    monkeypatch.chdir(tmp_path)
+    assert list(wikipedia_text()) == ["Short.\n\n", "x" * ARTICLE_CHARACTERS + "\n\n"]
+
+
+@pytest.mark.parametrize(
+    ("file", "count"),
+    [
+        ("counterfact/multi_counterfact.json.gz", 19_000),
+        ("zsre/zsre_mend_eval.json.gz", 19_086),
+        ("zsre/zsre_mend_train_1000.json", 1000),
+    ],
+)
+def test_the_public_files_load_whole(shared, file, count):
+    assert len(read_dataset(shared / "data" / file, Selection()).facts) == count

@@ -1,0 +1,1 @@
+"""A language model as editors and evaluations see it."""

@@ -1,0 +1,185 @@
+"""A decoder from transformers, run in whole or in part on packed rows, and changed in place."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from factflow.models.batching import Budget
+from factflow.models.device import has_bfloat16
+from factflow.models.layout import find_layout
+from factflow.models.packing import Pack, Places, bundles, pack_bundles
+from factflow.models.past import Past
+from factflow.models.products import product, widen
+from factflow.models.tokens import Tokens
+from factflow.shape import Shape
+
+R = TypeVar("R")
+
+
+class _Enough(Exception):
+    """Ends a forward pass once the wanted activations are in hand."""
+
+
+class LanguageModel:
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        precision: str | None = None,
+        prompt_format: str = "plain",
+    ) -> None:
+        """With a `precision`, activations are float32, for editing. Without, the model runs as it would be exported."""
+        self.network = network.eval().requires_grad_(False)
+        self.device: torch.device = network.device  # where inputs go and results come back
+        self.dtype: torch.dtype = torch.float32 if precision else network.dtype  # of activations
+        self._widened = widen(network) if precision else ExitStack()
+        self.layout = find_layout(network)
+        self.shape = Shape.of(network.config.to_dict())
+        self.tokens = Tokens(tokenizer, self.shape.context, prompt_format)
+        self.budget = Budget(self.device)
+        self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
+        self._logit_cap: float | None = getattr(network.config, "final_logit_softcapping", None)
+        self._originals: dict[int, Tensor] = {}
+        self._masters: dict[int, Tensor] = {}
+
+    @contextmanager
+    def as_exported(self) -> Iterator[None]:
+        """Run a model that was loaded for editing in its checkpoint's own type. Edits must be undone first."""
+        self._widened.close()
+        self.dtype = self.network.dtype
+        try:
+            yield
+        finally:
+            self.dtype, self._widened = torch.float32, widen(self.network)
+
+    def fast(self) -> torch.autocast:
+        """The context for passes that can bear bfloat16."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
+
+    @contextmanager
+    def short_sequences(self) -> Iterator[None]:
+        """For backward passes over a few dozen tokens, where the CPU's fused attention is slower than the plain one."""
+        before = self.network.config._attn_implementation
+        self.network.set_attn_implementation("eager" if self.device.type == "cpu" else before)
+        try:
+            yield
+        finally:
+            self.network.set_attn_implementation(before)
+
+    def map_rows(
+        self, work: Callable[[Pack, Places], R], rows: Sequence[list[int]], kept_floats: int = 0
+    ) -> Iterator[R]:
+        """Pack any number of rows into batches that fit, given how many floats `work` keeps for each token."""
+        per_token = 4 * (self.shape.block_floats + kept_floats)
+        for _, result in self.budget.map(
+            lambda batch: work(*pack_bundles(batch, self.device)), bundles(rows), len, per_token
+        ):
+            yield result
+
+    def run(self, pack: Pack, read: Tensor, past: Past | None = None) -> Tensor:
+        """What the output head takes, at the distinct places `read` of the flattened pack: (read, d)."""
+        shapes = []  # nothing attends to the last MLP's output, so it runs on those places alone
+
+        def narrow(_: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+            shapes.append(inputs[0].shape[:-1])
+            return inputs[0].flatten(0, -2)[read.to(inputs[0].device)]
+
+        def spread(_: Any, __: Any, output: Tensor) -> Tensor:
+            whole = output.new_zeros(pack.tokens.numel(), output.shape[-1])
+            whole[read.to(output.device)] = output
+            return whole.view(*shapes.pop(), -1)
+
+        with self.layout.last_mlp.register_forward_pre_hook(narrow), self.layout.last_mlp.register_forward_hook(spread):
+            return self._forward(pack, past).to(self.device).flatten(0, 1)[read]
+
+    def _forward(self, pack: Pack, past: Past | None = None) -> Tensor:
+        mask = torch.zeros_like(pack.visible, dtype=self.dtype).masked_fill_(~pack.visible, torch.finfo(self.dtype).min)
+        return self.network.base_model(
+            input_ids=pack.tokens.contiguous(),
+            position_ids=pack.positions,
+            attention_mask=mask[:, None],
+            cache=past,
+            use_cache=past is not None,
+        ).last_hidden_state
+
+    def run_after(self, layer: int, hidden: Tensor, pack: Pack, read: Tensor, past: Past | None = None) -> Tensor:
+        """`run`, given the output of block `layer`. That block and those before it hand it on and compute nothing."""
+        output = self.layout.as_block_output(hidden)
+        with ExitStack() as skipped:
+            for block in self.layout.blocks[: layer + 1]:
+                skipped.callback(setattr, block, "forward", block.forward)
+                block.forward = lambda *_, **__: output
+            return self.run(pack, read, past)
+
+    def block_output(self, layer: int, pack: Pack, past: Past | None = None) -> Tensor:
+        """(batch, length, d). No later block runs."""
+        found: list[Tensor] = []
+
+        def keep(_: Any, __: Any, output: Any) -> None:
+            found.append(output[0] if isinstance(output, tuple) else output)
+            raise _Enough
+
+        with self.layout.blocks[layer].register_forward_hook(keep), suppress(_Enough):
+            self._forward(pack, past)
+        return found[0].to(self.device)
+
+    def keys(self, layers: Sequence[int], pack: Pack, past: Past | None = None) -> dict[int, Tensor]:
+        """Per layer, the input of the MLP's output matrix: (batch, length, d_in). The pass ends at the last of them."""
+        found: dict[int, Tensor] = {}
+
+        def keep(layer: int, _: Any, inputs: tuple[Tensor, ...]) -> None:
+            found[layer] = inputs[0].reshape(*pack.tokens.shape, -1).to(self.device)
+            if layer == max(layers):
+                raise _Enough
+
+        with ExitStack() as hooks, suppress(_Enough):
+            for layer in layers:
+                hooks.enter_context(self.layout.projections[layer].register_forward_pre_hook(partial(keep, layer)))
+            self._forward(pack, past)
+        return found
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The output head, in float32."""
+        logits = product(hidden.float(), *self._head)
+        return logits if self._logit_cap is None else self._logit_cap * torch.tanh(logits / self._logit_cap)
+
+    def fast_logits(self, hidden: Tensor) -> Tensor:
+        """`logits` less a constant per token, in bfloat16 if the model is `mixed`."""
+        if not self.mixed or self._logit_cap is not None:  # a cap does not commute with the shift
+            return self.logits(hidden)
+        return product(hidden.bfloat16(), *self._centred_head).float()
+
+    @cached_property
+    def _head(self) -> tuple[Tensor, ...]:
+        head = self.network.get_output_embeddings()
+        return tuple(part.to(self.device, torch.float32) for part in (head.weight, head.bias) if part is not None)
+
+    @cached_property
+    def _centred_head(self) -> tuple[Tensor, ...]:
+        # GPT-2's logits share an offset of about 100, beside which bfloat16 cannot tell them apart.
+        return tuple((part - part.mean(0)).bfloat16() for part in self._head)
+
+    def add(self, layer: int, left: Tensor, right: Tensor) -> None:
+        """Add leftᵀ right to the layer's MLP output matrix. `left` is (n, d_out) and `right` (n, d_in)."""
+        weight = self.layout.projections[layer].weight
+        if layer not in self._masters:
+            self._originals[layer] = self.layout.matrix(layer).to("cpu", copy=True)
+            if self.dtype == torch.float32:
+                weight.data = weight.data.float()
+            # Small changes vanish when added to 16-bit weights one by one, so a float32 sum is rounded into them.
+            self._masters[layer] = self.layout.matrix(layer).float()
+        self.layout.matrix(layer).copy_(self._masters[layer].addmm_(left.to(weight.device).T, right.to(weight.device)))
+
+    def undo(self) -> None:
+        """Put back every weight that `add` changed."""
+        for layer, original in self._originals.items():
+            weight = self.layout.projections[layer].weight
+            weight.data = weight.data.to(original.dtype)
+            self.layout.matrix(layer).copy_(original)
+        self._originals.clear()
+        self._masters.clear()

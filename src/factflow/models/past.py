@@ -1,0 +1,26 @@
+"""Attention keys and values that are computed once and attended to many times."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import Cache
+
+
+class Past(Cache):  # type: ignore[misc]
+    """An attention cache that keeps what the first pass gives it, and lends that unchanged to every later pass."""
+
+    def __init__(self, kept: dict[int, tuple[Tensor, Tensor]] | None = None) -> None:
+        super().__init__(layers=[])
+        self.kept = kept or {}  # layer -> keys and values, each (batch, heads, length, head size)
+
+    def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        if layer not in self.kept:
+            self.kept[layer] = keys, values
+            return keys, values
+        earlier_keys, earlier_values = self.kept[layer]
+        return torch.cat([earlier_keys, keys], dim=2), torch.cat([earlier_values, values], dim=2)
+
+    def rows(self, keep: Tensor) -> Self:
+        """`keep` is on the CPU, from where it can index a layer on any device."""
+        return type(self)({layer: (keys[keep], values[keep]) for layer, (keys, values) in self.kept.items()})

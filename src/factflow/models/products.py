@@ -1,0 +1,84 @@
+"""The matrix products of frozen linear maps, in which nearly all the time goes.
+
+A product runs in its input's type, or in bfloat16 under autocast, whatever type the weight is stored in. So a 16-bit
+checkpoint stays 16-bit in memory while a search over it runs in float32.
+"""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from factflow.models.device import has_bfloat16
+
+LINEAR = (nn.Linear, Conv1D)
+
+
+def matrix_of(module: Any) -> Tensor:
+    """A view of a linear map's weight as (d_out, d_in). Conv1D stores the transpose."""
+    return module.weight.detach().T if isinstance(module, Conv1D) else module.weight.detach()
+
+
+def multiply(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """inputs @ matrixᵀ + bias in the inputs' type, with no gradient."""
+    dtype = inputs.dtype
+    if inputs.is_cpu and not (dtype == torch.bfloat16 and has_bfloat16(inputs.device)):
+        inputs = inputs.float()  # emulated 16-bit products take many times as long, and also sum in float32
+    matrix, bias = matrix.to(inputs.dtype), None if bias is None else bias.to(inputs.dtype)
+    if inputs.is_cpu and torch.backends.mkldnn.is_available():
+        # The oneDNN kernel that torch.compile uses. Eager float32 goes to MKL, which is a third slower on AMD.
+        return torch.ops.mkldnn._linear_pointwise(inputs, matrix, bias, "none", [], "").to(dtype)
+    return nn.functional.linear(inputs, matrix, bias).to(dtype)
+
+
+class _Product(torch.autograd.Function):
+    """Keeps for the backward pass only the stored weight, and no converted copy of it."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        context.matrix = matrix
+        return multiply(inputs, matrix, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return multiply(gradient, context.matrix.T), None, None
+
+
+def product(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`multiply`, with a gradient for the inputs."""
+    return _Product.apply(inputs, matrix, bias)
+
+
+class FastForward:
+    """Stands in for a linear module's `forward`."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.narrowed: tuple[int, Tensor] | None = None  # the weight's version, and its copy in bfloat16
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        module, matrix = self.module, matrix_of(self.module)
+        if module.weight.requires_grad:
+            return type(module).forward(module, inputs)
+        if torch.is_autocast_enabled(inputs.device.type):
+            inputs = inputs.bfloat16()
+            if matrix.dtype == torch.float32:
+                if self.narrowed is None or self.narrowed[0] != matrix._version:
+                    self.narrowed = matrix._version, matrix.bfloat16()
+                matrix = self.narrowed[1]
+        return product(inputs, matrix, module.bias)
+
+
+def widen(network: nn.Module) -> ExitStack:
+    """Make the activations float32, until the result is closed. Matrices and embeddings keep their type."""
+    undo = ExitStack()
+    for module in network.modules():
+        if isinstance(module, nn.Embedding):
+            undo.enter_context(module.register_forward_hook(lambda _, __, output: output.float()))
+        elif not isinstance(module, LINEAR):
+            for weight in module.parameters(recurse=False):
+                undo.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.float()
+    return undo

@@ -1,0 +1,105 @@
+"""Read activations and score answers, for any number of rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from factflow.models.model import LanguageModel
+from factflow.models.packing import Pack, Places
+from factflow.models.past import Past
+from factflow.models.tokens import Example
+from factflow.progress import Progress, silent
+
+HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
+
+
+@dataclass(frozen=True)
+class Score:
+    logprob: float  # summed over the answer's tokens
+    predicted: list[int]  # the top token in each of their places
+
+
+def last_keys(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
+    """The layer's key at each row's last token: (rows, d_in)."""
+    return _at_last_tokens(model, rows, lambda pack: model.keys([layer], pack)[layer])
+
+
+def last_outputs(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
+    """The block's output at each row's last token: (rows, d)."""
+    return _at_last_tokens(model, rows, lambda pack: model.block_output(layer, pack))
+
+
+def _at_last_tokens(model: LanguageModel, rows: Sequence[list[int]], read: Callable[[Pack], Tensor]) -> Tensor:
+    @torch.no_grad()
+    def work(pack: Pack, places: Places) -> dict[int, Tensor]:
+        return dict(zip(places, read(pack).flatten(0, 1)[[nodes[-1] for nodes in places.values()]], strict=True))
+
+    found = {number: value for batch in model.map_rows(work, rows) for number, value in batch.items()}
+    return torch.stack([found[number] for number in range(len(rows))])
+
+
+def score(model: LanguageModel, examples: Sequence[Example], progress: Progress = silent) -> list[Score]:
+    """Teacher-forced. Answers to one prompt share its pass, and the head runs only where an answer is read."""
+
+    def work(pack: Pack, places: Places) -> dict[int, Score]:
+        answers = {number: examples[number].answer for number in places}
+        read = [place for number, answer in answers.items() for place in places[number][-len(answer) :]]
+        logprobs, top = map(
+            iter, _predict(model, pack, read, [token for answer in answers.values() for token in answer])
+        )
+        return {
+            number: Score(sum(islice(logprobs, len(answer))), list(islice(top, len(answer))))
+            for number, answer in answers.items()
+        }
+
+    scores: dict[int, Score] = {}
+    for batch in model.map_rows(work, [example.inputs for example in examples]):
+        scores |= batch
+        progress(len(scores) / len(examples))
+    return [scores[number] for number in range(len(examples))]
+
+
+@torch.no_grad()
+def _predict(model: LanguageModel, pack: Pack, read: list[int], wanted: list[int]) -> tuple[list[Any], list[Any]]:
+    """At each place in `read`: the log-probability of the wanted token, and the top token."""
+    places, slots = torch.tensor(read, device=model.device).unique(return_inverse=True)
+    tokens, hidden = torch.tensor(wanted, device=model.device), model.run(pack, places)
+    logprobs, top = torch.empty(len(read), device=model.device), torch.empty_like(tokens)
+    for start in range(0, len(places), HEAD_ROWS):
+        distributions = model.logits(hidden[start : start + HEAD_ROWS]).log_softmax(-1)
+        here = (slots >= start) & (slots < start + HEAD_ROWS)
+        logprobs[here] = distributions[slots[here] - start, tokens[here]]
+        top[here] = distributions.argmax(-1)[slots[here] - start]
+    return logprobs.tolist(), top.tolist()
+
+
+def attention_states(
+    model: LanguageModel, rows: Sequence[list[int]], wanted: Sequence[Sequence[tuple[int, int]]]
+) -> Past:
+    """Run the rows, sharing their beginnings, and gather a sequence's cache from each list of (row, token) pairs."""
+
+    @torch.no_grad()
+    def work(pack: Pack, places: Places) -> tuple[Places, int, Past]:
+        past = Past()
+        model.keys([model.shape.depth - 1], pack, past)  # the last MLP adds to no cache
+        return places, pack.tokens.numel(), past
+
+    flat: Places = {}
+    pasts, offset = [], 0
+    for places, size, past in model.map_rows(work, rows, 2 * model.shape.depth * model.shape.width):
+        flat |= {number: [offset + place for place in own] for number, own in places.items()}
+        pasts.append(past)
+        offset += size
+    index = torch.tensor([[flat[row][token] for row, token in pairs] for pairs in wanted], device="cpu")
+
+    def gather(layer: int, side: int) -> Tensor:
+        tokens = torch.cat(
+            [past.kept[layer][side].transpose(1, 2).flatten(0, 1) for past in pasts]
+        )  # (tokens, heads, size)
+        return tokens[index].transpose(1, 2)
+
+    return Past({layer: (gather(layer, 0), gather(layer, 1)) for layer in pasts[0].kept})

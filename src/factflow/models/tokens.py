@@ -1,0 +1,100 @@
+"""Text to tokens, one way for editing and for scoring."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from transformers import PreTrainedTokenizerBase
+
+from factflow.errors import FactflowError
+
+SLOT = "@PROMPT@"
+# Some chat templates write today's date, which would change the results daily.
+FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: list[int]
+    answer: list[int]
+
+    @property
+    def inputs(self) -> list[int]:
+        """The tokens to feed. The last len(answer) of them predict the answer."""
+        return self.prompt + self.answer[:-1]
+
+
+class Tokens:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, limit: int, prompt_format: str = "plain") -> None:
+        self.tokenizer = tokenizer
+        self.limit = limit  # the most tokens that the model attends to
+        adds_start = tokenizer.encode("a")[0] == tokenizer.bos_token_id
+        self.start: list[int] = [tokenizer.bos_token_id] if adds_start else []
+        self.prompt_format = prompt_format
+        self.before = self.after = ""  # what a prompt stands between
+        if prompt_format == "chat":
+            turn = [{"role": "user", "content": SLOT}]
+            text = tokenizer.apply_chat_template(
+                turn,
+                tokenize=False,
+                add_generation_prompt=True,
+                chat_template=FIXED_DATE + tokenizer.get_chat_template(),
+            )
+            self.before, _, self.after = text.partition(SLOT)
+
+    def plain(self, text: str) -> list[int]:
+        """With no special token, not even where the text spells one."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+    def encode(self, text: str) -> list[int]:
+        """As the beginning of a document."""
+        return self.start + self.plain(text)
+
+    def opening(self, text: str) -> list[int]:
+        """As the beginning of a prompt. A chat template spells its own special tokens, the start token among them."""
+        if self.prompt_format == "plain":
+            return self.encode(text)
+        return self.tokenizer.encode(self.before + text, add_special_tokens=False, verbose=False)
+
+    def decode(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def example(self, prompt: str, answer: str, name: object) -> Example:
+        """The answer's tokens are those after the prompt's when prompt, one space and answer are tokenised together."""
+        if self.before and any(special in prompt + answer for special in self.tokenizer.all_special_tokens):
+            raise FactflowError(
+                f"{name}: its text spells a special token, which would break the chat format. Reword it."
+            )
+        prompt = prompt.strip() + self.after
+        space = "" if prompt[-1].isspace() else " "  # a chat template may end its last line itself
+        tokens = self.opening(prompt + space + answer.strip())
+        length = self.count_through(prompt, tokens)
+        if length == len(tokens):
+            raise FactflowError(f"{name}: the tokenizer gives the answer {answer!r} no token of its own. Reword it.")
+        if len(tokens) - 1 > self.limit:
+            raise FactflowError(
+                f"{name}: prompt and answer take {len(tokens)} tokens, and the model reads {self.limit}. Shorten them."
+            )
+        return Example(tokens[:length], tokens[length:])
+
+    def count_through(self, opening: str, tokens: list[int]) -> int:
+        """How many of `tokens` it takes to hold `opening`, the text that they start with. Needs no token offsets."""
+        alone = self.opening(opening)
+        if tokens[: len(alone)] == alone:
+            return len(alone)
+        text = self.decode(alone)  # the opening's end has merged with what follows it
+        return next((n for n in range(1, len(tokens)) if self.decode(tokens[:n]).startswith(text)), len(tokens))
+
+    def stream(self, pieces: Iterable[str]) -> Iterator[int]:
+        """The tokens of the pieces joined into one text, without holding that text in memory."""
+        waiting, anchor = "", ""
+        for piece in pieces:
+            waiting += piece
+            cut = waiting.rfind(" ", 1, len(waiting) - 1)
+            if cut > 0 and not waiting[cut - 1].isspace() and not waiting[cut + 1].isspace():
+                yield from self._after(anchor, waiting[:cut])
+                waiting, anchor = waiting[cut:], "a"
+        yield from self._after(anchor, waiting)
+
+    def _after(self, anchor: str, text: str) -> list[int]:
+        # No token spans a lone space, but some tokenizers mark the start of a text: a word in front absorbs the mark.
+        return self.plain(anchor + text)[len(self.plain(anchor)) :]

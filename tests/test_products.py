@@ -1,0 +1,61 @@
+"""Our kernels and number types, against a network as transformers loads it."""
+
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from factflow.models.loading import load_model
+
+TOKENS = [[4, 5, 6, 7]]
+
+
+def logits_and_gradient(network):
+    embedded = network.get_input_embeddings()(torch.tensor(TOKENS, device=network.device)).requires_grad_()
+    logits = network(inputs_embeds=embedded).logits
+    return logits, torch.autograd.grad(logits[0, -1, 9], embedded)[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_a_checkpoint_keeps_its_type_and_computes_in_float32(tmp_path, device, architecture, dtype):
+    model = load_model(tiny.save_model(tmp_path, architecture, dtype=dtype), device, "float32")
+    ordinary = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32).to(device)
+    margin = 0.05 if architecture == "gemma2" and dtype != torch.float32 else 1e-4  # it scales embeddings in 16 bits
+    assert_close(logits_and_gradient(model.network), logits_and_gradient(ordinary), atol=margin, rtol=1e-4)
+
+    model.add(1, torch.ones(1, 32), torch.ones(1, model.shape.mlp_width))
+    wide = {name for name, weight in model.network.named_parameters() if weight.ndim == 2 and weight.dtype != dtype}
+    assert wide == (set() if dtype == torch.float32 else {model.layout.names[1]})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_model_for_editing_can_run_as_exported(load, dtype):
+    editing, exported = load("llama", dtype=dtype), load("llama", precision=None, dtype=dtype)
+    tokens, change = torch.tensor(TOKENS, device=editing.device), (torch.ones(1, 32), torch.full((1, 96), 0.01))
+    before = editing.network(tokens).logits
+    editing.add(1, *change)
+    editing.undo()
+    with editing.as_exported():
+        for model in (editing, exported):
+            model.add(1, *change)
+        assert_close(editing.network(tokens).logits, exported.network(tokens).logits, atol=0, rtol=0)
+        editing.undo()
+    assert_close(editing.network(tokens).logits, before, atol=0, rtol=0)
+
+
+def test_the_bfloat16_copy_of_a_matrix_follows_its_edits(model):
+    model.mixed = True
+    keys = torch.ones(1, 128, device=model.device)
+    with model.fast():
+        before = model.layout.projections[0](keys)
+    model.add(0, torch.ones(1, 32), torch.ones(1, 128))
+    with model.fast():
+        assert_close(model.layout.projections[0](keys), before + 128, atol=1, rtol=0)
+
+
+def test_a_weight_that_is_trained_gets_its_gradient(model):
+    weight = model.layout.projections[0].weight.requires_grad_()
+    model.network(torch.tensor(TOKENS, device=model.device)).logits[0, -1, 9].backward()
+    assert weight.grad.norm() > 0

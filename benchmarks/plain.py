@@ -1,0 +1,119 @@
+"""The reference algorithms, written plainly, as the tests' oracle and the benchmark's baseline.
+
+One fact at a time, the model's ordinary forward pass and all its logits at every step, and a d × d solve per layer.
+"""
+
+from contextlib import contextmanager
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+
+def padded(model, rows):
+    """On the right, where a causal model never looks."""
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(model.device)
+
+
+@torch.no_grad()
+def answer_logprobs(model, example):
+    """The distribution at each of the answer's places: (tokens, vocabulary)."""
+    logits = model.network(padded(model, [example.inputs]), use_cache=False).logits[0]
+    return logits[-len(example.answer) :].float().log_softmax(-1)
+
+
+def logprob(model, example):
+    return answer_logprobs(model, example)[range(len(example.answer)), example.answer].sum().item()
+
+
+@torch.no_grad()
+def activations(model, layer, rows):
+    """The layer's keys and its block's outputs, each (rows, length, width)."""
+    seen = {}
+    with (
+        model.layout.projections[layer].register_forward_pre_hook(lambda _, inputs: seen.update(keys=inputs[0])),
+        model.layout.blocks[layer].register_forward_hook(lambda _, __, output: seen.update(output=output)),
+    ):
+        model.network.base_model(padded(model, rows), use_cache=False)
+    return seen["keys"], seen["output"][0] if isinstance(seen["output"], tuple) else seen["output"]
+
+
+def at_ends(values, rows):
+    return values[range(len(rows)), [len(row) - 1 for row in rows]]
+
+
+@contextmanager
+def added(model, layer, places, delta):
+    def add(_, __, output):
+        hidden = (output[0] if isinstance(output, tuple) else output).clone()
+        hidden[range(len(places)), places] += delta
+        return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+
+    with model.layout.blocks[layer].register_forward_hook(add):
+        yield
+
+
+def search(model, fact, settings, steer=None):
+    """Returns h0, δ and the number of steps."""
+    layer = settings.layers[-1]
+    tokens = padded(model, [*(example.inputs for example in fact.examples), fact.subject_alone])
+    places = [len(subject) - 1 for subject in [*fact.subjects, fact.subject_alone]]
+    start = activations(model, layer, fact.subjects[:1])[1][0, -1]
+    delta = torch.zeros_like(start, requires_grad=True)
+    adam = torch.optim.Adam([delta], lr=settings.learning_rate)
+    for step in range(1, settings.steps + 1):
+        with added(model, layer, places, delta):
+            logprobs = model.network(tokens, use_cache=False).logits.log_softmax(-1)
+        nll = [
+            -logprobs[row, range(len(example.prompt) - 1, len(example.inputs)), example.answer].mean()
+            for row, example in enumerate(fact.examples)
+        ]
+        edited = logprobs[-1, places[-1]]
+        if step == 1:
+            unedited = edited.detach()
+        kl = torch.nn.functional.kl_div(unedited, edited, log_target=True, reduction="sum")
+        loss = sum(nll) / len(nll) + settings.kl_factor * kl + settings.weight_decay * delta.norm() / start.norm() ** 2
+        if loss < settings.stop_loss or step == settings.steps:
+            break
+        adam.zero_grad()
+        loss.backward()
+        if steer:
+            delta.grad = steer(delta.grad[None])[0]
+        adam.step()
+        if delta.norm() > settings.clamp * start.norm():
+            delta.data *= settings.clamp * start.norm() / delta.detach().norm()
+    return start, delta.detach(), step
+
+
+def memit_solve(covariances, weight):
+    def solve(layer, keys, residuals):  # (d_in, n) and (d_out, n)
+        keys, covariance = keys.double(), covariances[layer].to(keys.device, torch.float64)
+        return residuals.double() @ torch.linalg.solve(weight * covariance + keys @ keys.T, keys).T
+
+    return solve
+
+
+def alphaedit_solve(used, ridge):
+    """`used` holds, per layer, the eigenvectors outside the null space as rows. The solve runs in their type."""
+    identities = {layer: torch.eye(rows.shape[1]).to(rows) for layer, rows in used.items()}
+    projections = {layer: identities[layer] - rows.T @ rows for layer, rows in used.items()}
+    earlier = dict.fromkeys(used, 0)
+
+    def solve(layer, keys, residuals):
+        keys, residuals = keys.to(used[layer]), residuals.to(used[layer])
+        earlier[layer] = earlier[layer] + keys @ keys.T
+        matrix = projections[layer] @ earlier[layer] + ridge * identities[layer]
+        return torch.linalg.solve(matrix, projections[layer] @ keys @ residuals.T).T
+
+    return solve
+
+
+def edit(model, facts, settings, solve, steer=None):
+    """One round."""
+    goals = torch.stack([sum(search(model, fact, settings, steer)[:2]) for fact in facts])
+    bare = [fact.subjects[0] for fact in facts]
+    for done, layer in enumerate(settings.layers):
+        keys = [at_ends(activations(model, layer, fact.subjects)[0], fact.subjects) for fact in facts]
+        keys = torch.stack([(each[0] + each[1:].mean(0)) / 2 for each in keys])
+        outputs = at_ends(activations(model, settings.layers[-1], bare)[1], bare)
+        residuals = (goals - outputs) / (len(settings.layers) - done)
+        model.layout.matrix(layer).add_(solve(layer, keys.T, residuals.T).float())

@@ -1,0 +1,1 @@
+"""One file per editing method, over shared parts."""

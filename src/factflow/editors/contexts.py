@@ -1,0 +1,51 @@
+"""Contexts: texts put in front of a prompt, so that an edit does not depend on what precedes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from factflow.facts import Request
+from factflow.models.model import LanguageModel
+from factflow.models.sampling import sample
+from factflow.models.tokens import Example, Tokens
+
+BARE = "{}"
+OPENINGS = ("The", "Therefore", "Because", "I", "You")
+PREFIX_TOKENS = 10
+
+
+def sample_prefixes(model: LanguageModel, openings: Sequence[str], count: int, seed: int) -> list[str]:
+    """`count` short texts by top-5 sampling, from the openings in turn."""
+    rows = [model.tokens.encode(opening) for opening in islice(cycle(openings), count)]
+    texts = sample(model, rows, len(model.tokens.start) + PREFIX_TOKENS, seed, top_k=5).tolist() if rows else []
+    return [model.tokens.decode(text).replace("{", " ").replace("}", " ") for text in texts]
+
+
+def as_contexts(prefixes: Sequence[str]) -> list[str]:
+    return [BARE, *(f"{prefix}. {BARE}" for prefix in prefixes)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A request's tokens in every context, the bare one first."""
+
+    request: Request
+    examples: list[Example]
+    subjects: list[list[int]]  # each example's tokens up to and including the subject's last
+    subject_alone: list[int]
+
+    @classmethod
+    def of(cls, request: Request, contexts: Sequence[str], tokens: Tokens) -> "Rows":
+        examples, subjects = [], []
+        for context in contexts:
+            before, _, after = context.partition(BARE)
+            example = tokens.example(before + request.prompt + after, request.target, request)
+            length = tokens.count_through((before + request.prompt[: request.subject_end]).lstrip(), example.prompt)
+            examples.append(example)
+            subjects.append(example.prompt[:length])
+        if len(subjects[0]) > 1:
+            return cls(request, examples, subjects, tokens.opening(request.subject))
+        # A text's first token is where attention rests, with a state too large to carry a fact. Unlike the reference
+        # code, whose edits fail there, we write at the next one.
+        subjects = [example.prompt[: len(subject) + 1] for example, subject in zip(examples, subjects, strict=True)]
+        return cls(request, examples, subjects, subjects[0])

@@ -1,0 +1,162 @@
+"""DipEdit: AlphaEdit, with a search that keeps out of the directions which earlier facts rely on, and varied contexts.
+
+The paper writes its projection on the gradient of W, but shows bases of the hidden size. This file projects the
+gradient of δ, a reading that has not been checked against the authors' code. Equations have the paper's numbers.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from factflow.editors.base import Saved
+from factflow.editors.contexts import Rows, sample_prefixes
+from factflow.editors.locate import NullSpaceEditor
+from factflow.editors.search import Steer
+from factflow.editors.settings import NullSpaceSettings, bounded
+from factflow.models.model import LanguageModel
+from factflow.models.reading import last_outputs
+
+OPENINGS = (
+    *("The", "In fact", "It is known that"),  # declarative
+    *("Why", "Is it true that", "How"),  # interrogative
+    *("If", "Suppose that", "Imagine"),  # hypothetical
+    *("Yesterday", "I", "Please note"),  # narrative, personal, imperative
+)
+CANDIDATES_PER_PREFIX = 8
+RELEVANCE_WEIGHT = 0.5
+
+# From a basis's place among the unretained ones, 0 to 1, to a falling curve. The paper defines only the first.
+DECAYS = {
+    "linear": lambda place: -place,
+    "exponential": lambda place: torch.exp(-5 * place),
+    "sigmoid": lambda place: torch.sigmoid(5 - 10 * place),
+}
+
+
+@dataclass(frozen=True)
+class Settings(NullSpaceSettings):
+    energy: float = bounded(0.7, gt=0, le=1)  # γ
+    curvature: float = bounded(0.5, ge=0)  # α
+    retention: float = bounded(0.5, ge=0, le=1)  # r; 1 is strict projection
+    floor: float = bounded(0.5, ge=0, le=1)  # τ
+    decay: Literal["linear", "exponential", "sigmoid"] = "linear"
+    diverse_contexts: bool = True
+
+
+class Memory:
+    """Orthonormal bases for the hidden states of the facts edited so far, each with its accumulated importance."""
+
+    def __init__(self, width: int, settings: Settings) -> None:
+        self.settings = settings
+        self.bases = torch.zeros(0, width, dtype=torch.float64, device="cpu")  # (k, d); a GPU gains nothing here
+        self.importance = self.bases.new_zeros(0)
+
+    def absorb(self, states: Tensor) -> None:
+        """Take in one fact's hidden states: (contexts, d)."""
+        states = states.to(self.bases)
+        known = states @ self.bases.T
+        rest = states - known @ self.bases  # (7)
+        rest -= (rest @ self.bases.T) @ self.bases  # once more, or rounding wears the orthogonality down
+        _, values, directions = torch.linalg.svd(rest, full_matrices=False)
+
+        # (3), (8): a direction is needed while those before it fall short. The margin keeps rounding noise out.
+        covered = known.square().sum() + values.square().cumsum(0) - values.square()
+        needed = covered < (self.settings.energy - 1e-12) * states.square().sum()
+
+        strengths = torch.cat([known.norm(dim=0), values[needed]])  # (9), (10)
+        alpha = self.settings.curvature
+        gained = (alpha + 1) * strengths / (alpha * strengths + strengths.max())  # (4)
+        gained[: len(self.importance)] += self.importance  # (11)
+        self.bases, self.importance = torch.cat([self.bases, directions[needed]]), gained
+
+    def shares(self) -> Tensor:
+        """(5): the share of a gradient removed along each basis: 1 for the retained, then falling to the floor."""
+        count = len(self.bases)
+        retained = math.floor(round(self.settings.retention * count, 9))  # 0.29 × 100 is just under 29
+        ranks = self.importance.argsort(descending=True, stable=True).argsort() + 1
+        places = (ranks - retained).clamp(min=0).double() / max(count - retained, 1)
+        curve = DECAYS[self.settings.decay]
+        top, bottom = curve(places.new_tensor([0.0, 1.0]))
+        return self.settings.floor + (1 - self.settings.floor) * (curve(places) - bottom) / (top - bottom)
+
+
+class DipEdit(NullSpaceEditor[Settings]):
+    memory: Memory
+    saved_bases: int
+
+    def __init__(self, model: LanguageModel, settings: Settings, seed: int = 0) -> None:
+        super().__init__(model, settings, seed)
+        self._forget()
+
+    def choose_prefixes(self) -> list[str]:
+        if not self.settings.diverse_contexts:
+            return super().choose_prefixes()
+        count = self.settings.prefixes
+        candidates = sample_prefixes(self.model, OPENINGS, count * CANDIDATES_PER_PREFIX, self.seed)
+        sound = [text for text in candidates if is_sound(text)]
+        return most_diverse(sound if len(sound) >= count else candidates, count)
+
+    def steering(self) -> Steer:
+        bases, shares = (
+            value.to(self.model.device, torch.float32) for value in (self.memory.bases, self.memory.shares())
+        )
+        return lambda gradients: gradients - ((gradients @ bases.T) * shares) @ bases  # (6)
+
+    def after_write(self, facts: Sequence[Rows]) -> dict[str, float]:
+        rows = [subject for fact in facts for subject in fact.subjects]
+        for states in last_outputs(self.model, self.layers[-1], rows).cpu().unflatten(0, (len(facts), -1)):
+            self.memory.absorb(states)
+        return {"bases": len(self.memory.bases)}
+
+    def save(self) -> Saved:
+        saved = super().save()
+        memory = {
+            "memory.new_bases": self.memory.bases[self.saved_bases :],
+            "memory.importance": self.memory.importance,
+        }
+        self.saved_bases = len(self.memory.bases)
+        return Saved(saved.tensors | memory, saved.notes)
+
+    def restore(self, saved: Saved) -> None:
+        super().restore(saved)
+        self.memory.bases = torch.cat([self.memory.bases, saved.tensors["memory.new_bases"]])
+        self.memory.importance = saved.tensors["memory.importance"]
+        self.saved_bases = len(self.memory.bases)
+
+    def reset(self) -> None:
+        super().reset()
+        self._forget()
+
+    def _forget(self) -> None:
+        self.memory = Memory(len(self.model.layout.matrix(self.layers[-1])), self.settings)
+        self.saved_bases = 0
+
+
+def is_sound(text: str) -> bool:
+    """Neither short nor degenerate: one line of four words or more, few of them repeated."""
+    words = text.lower().split()
+    return len(words) >= 4 and "\n" not in text and len(set(words)) >= 0.75 * len(words)
+
+
+def most_diverse(texts: Sequence[str], count: int) -> list[str]:
+    """Maximal marginal relevance (appendix A.5). A text's vector comes from its hash, so it tells only copies apart."""
+    if not texts:
+        return []
+    seeds = [int(hashlib.md5(text.encode(), usedforsecurity=False).hexdigest(), 16) for text in texts]
+    vectors = np.stack([np.random.default_rng(seed).standard_normal(32) for seed in seeds])
+    centroid = vectors.mean(axis=0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    relevance = vectors @ centroid / np.linalg.norm(centroid)
+    chosen: list[int] = []
+    for _ in range(count):
+        redundancy = (vectors @ vectors[chosen].T).max(axis=1) if chosen else 0
+        merit = RELEVANCE_WEIGHT * relevance - (1 - RELEVANCE_WEIGHT) * redundancy
+        merit[chosen] = -np.inf
+        chosen.append(int(merit.argmax()))
+    return [texts[index] for index in chosen]

@@ -1,0 +1,32 @@
+"""Settings for a model that has no preset, from its own scales.
+
+Each rule is a ratio that holds when activations are rescaled. docs/editors.md says where the constants are from.
+"""
+
+from torch import Tensor
+
+from factflow.models.model import LanguageModel
+from factflow.models.reading import last_outputs
+
+STEP_SHARE = 0.2
+RIDGE_SHARE = 0.8
+SAMPLE = (
+    "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
+    "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
+)
+
+
+def learning_rate(model: LanguageModel, layer: int) -> float:
+    """Adam moves each coordinate by about its rate, so that is a share of a typical coordinate of the hidden state."""
+    tokens = model.tokens.encode(SAMPLE)[: model.shape.context]
+    states = last_outputs(model, layer, [tokens[:end] for end in range(1, len(tokens) + 1)])
+    return rounded(STEP_SHARE * states.square().mean(1).sqrt().median().item())  # the first token's is far larger
+
+
+def ridge(null_eigenvalues: Tensor) -> float:
+    """A write reaches ‖Pk‖² / (‖Pk‖² + ridge) of its target, so the ridge is a share of the mean ‖Pk‖²."""
+    return rounded(RIDGE_SHARE * null_eigenvalues.sum().item())
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.3g}")

@@ -1,0 +1,55 @@
+"""The write: the change to one matrix that moves its outputs for keys K by residuals R.
+
+    ΔW = R (I + KᵀAK)⁻¹ KᵀA
+
+A (d_in × d_in) says how freely each direction may change: (λC)⁻¹ gives MEMIT, and P / ridge AlphaEdit. This equals the
+papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + KᵀAK, it is leftᵀ right for
+
+    left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
+
+and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from factflow.errors import FactflowError
+
+FOLD_ROWS = 256
+
+
+class Change(NamedTuple):
+    left: Tensor  # (n, d_out), float32
+    right: Tensor  # (n, d_in), float32
+
+    def squared_norm(self) -> float:
+        left, right = self.left.double(), self.right.double()
+        return ((left @ left.T) * (right @ right.T)).sum().item()
+
+
+class Writer:
+    def __init__(self, freedom: Tensor) -> None:
+        self.freedom = freedom  # A in float64, before the recent changes; updated in place, as it can take gigabytes
+        self.folded = False
+        self.recent = freedom.new_zeros(0, len(freedom))  # their right factors
+
+    def solve(self, keys: Tensor, residuals: Tensor) -> Change:
+        """`keys` is (n, d_in) and `residuals` (n, d_out)."""
+        keys = keys.double()
+        free_keys = keys @ self.freedom - (keys @ self.recent.T) @ self.recent
+        lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
+        left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
+        change = Change(left.float().contiguous(), right.float().contiguous())
+        if failed or not all(factor.isfinite().all() for factor in change):
+            raise FactflowError("the write has no finite solution. Raise ridge or covariance_weight, or lower clamp.")
+        return change
+
+    def protect(self, change: Change) -> None:
+        """Make later writes spare the keys of this one."""
+        self.recent = torch.cat([self.recent, change.right.double()])
+        if len(self.recent) >= FOLD_ROWS:  # a pass over A costs much the same for one row as for hundreds
+            self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
+            self.recent, self.folded = self.recent[:0], True

@@ -1,0 +1,7 @@
+# Qwen2.5 7B, as in EasyEdit.
+match: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 3584}
+editors:
+  memit:
+    <<: &search {layers: [4, 5, 6, 7, 8], steps: 25, learning_rate: 0.5, weight_decay: 0.001, clamp: 4}
+    covariance_weight: 15000
+  alphaedit: {<<: *search, threshold: 0.02, ridge: 1}

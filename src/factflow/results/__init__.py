@@ -1,0 +1,1 @@
+"""Manifests and the database. Imports no torch."""

@@ -1,0 +1,68 @@
+"""Gather every finished run of a results folder into one DuckDB file."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from factflow.locations import workflow_root
+from factflow.results.manifest import Entry, Manifest, store_experiment, store_run, stored_experiments, stored_runs
+from factflow.store import DATABASE, FORMAT, atomically
+
+
+def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
+    """Store these experiments' definitions and the runs of theirs that have finished, then build the database anew."""
+    for stamp in (results / "stamps").glob("[!.]*"):
+        stamp.unlink()
+    for run in runs:
+        store_run(results, run)
+    for name, entries in experiments.items():
+        store_experiment(results, name, entries)
+
+    # Built aside and renamed, which works even while someone has the old one open.
+    with atomically(results / DATABASE) as draft:
+        with duckdb.connect(draft, config={"storage_compatibility_version": "v1.0.0"}) as database:
+            _fill(database, results)
+        (results / f"{DATABASE}.wal").unlink(missing_ok=True)  # the old file's log would make the new one unopenable
+
+
+def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
+    def insert(table: str, rows: pl.DataFrame) -> None:
+        if len(rows):
+            database.register("new_rows", rows)
+            database.execute(f"INSERT INTO {table} BY NAME FROM new_rows")
+
+    sql = workflow_root() / "workflow" / "sql"
+    database.execute((sql / "tables.sql").read_text())
+    database.execute("INSERT INTO format VALUES (?)", [FORMAT])
+    for name, entries in stored_experiments(results).items():
+        insert(
+            "experiments",
+            pl.DataFrame([{"experiment": name, "place": place} | asdict(entry) for place, entry in enumerate(entries)]),
+        )
+
+    for run in stored_runs(results):
+        insert("runs", pl.DataFrame([_run_row(run)]))
+        rounds = [each | {"run_id": run.run_id, "details": json.dumps(each["details"])} for each in run.rounds]
+        insert("rounds", pl.DataFrame(rounds))
+        for edits, folders in run.records.items():
+            if not all((results / folder).exists() for folder in folders):
+                continue  # some were deleted, and a figure from the rest would mislead
+            insert("points", pl.DataFrame({"run_id": run.run_id, "edits": edits}))
+            for file in (file for folder in folders for file in sorted((results / folder).glob("*.parquet"))):
+                rows = pl.read_parquet(file, glob=False).with_columns(run_id=pl.lit(run.run_id), edits=edits)
+                insert(file.stem, rows.filter(pl.col("position") <= edits) if "position" in rows else rows)
+    database.execute((sql / "views.sql").read_text())
+
+
+def _run_row(run: Manifest) -> dict[str, Any]:
+    row = {key: getattr(run, key) for key in ("run_id", "baseline_id", "method", "dataset", "protocol", "edits")}
+    row |= {"model": run.model.name, "model_hash": run.model.hash, "model_revision": run.model.revision}
+    row["prompt_format"] = run.model.prompt_format
+    if run.recipe:
+        row |= {key: getattr(run.recipe, key) for key in ("settings", "seed", "batch_size", "precision")}
+    row |= {"statistics": run.statistics} | run.measures | run.environment
+    return {key: json.dumps(value) if isinstance(value, dict) else value for key, value in row.items()}

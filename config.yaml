@@ -1,0 +1,15 @@
+# The demo: forty made-up facts written into GPT-2 by three editors. docs/configuration.md describes every key.
+results: results
+device: auto
+precision: mixed
+experiments:
+  - name: demo
+    models: [openai-community/gpt2]
+    datasets:
+      - {name: demo, path: workflow/demo/facts.csv}
+    editors: [memit, alphaedit, dipedit]
+    batch_size: 20
+    evaluations: [recall, perplexity]
+    # Text sampled from the model needs no download. The amounts are small, to keep the demo short.
+    statistics: {corpus: self, tokens: 16000, window: 64}
+    held_out: {corpus: self, tokens: 2048}

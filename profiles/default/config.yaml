@@ -1,0 +1,5 @@
+cores: all
+keep-going: true  # one failing run does not stop the others
+rerun-incomplete: true
+scheduler: greedy
+quiet: [host, reason]

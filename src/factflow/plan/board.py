@@ -1,0 +1,62 @@
+"""Every job that the config could call for, and those of them that must run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from factflow.job import Job
+from factflow.plan.code import Code
+from factflow.plan.sources import Model
+from factflow.store import address
+
+HOMES = {  # step -> where its output goes
+    "corpus": "corpora/{}.safetensors",
+    "covariance": "covariances/{}.safetensors",
+    "null_space": "null_spaces/{}.safetensors",
+    "edit": "segments/{}.safetensors",
+    "evaluate": "records/{}",
+    "edit_independently": "stretches/{}",
+    "database": "stamps/{}",
+}
+
+
+class Step:
+    """A step on one model, with the editor and evaluations that it runs. It names artifacts and makes their jobs."""
+
+    def __init__(self, board: "Board", name: str, model: Model | None, *modules: str) -> None:
+        self.board, self.name = board, name
+        self.code = board.code.hashes(f"factflow.steps.{name}", *modules)
+        self.checkpoint = model.checkpoint if model else None
+        self.signatures = dict(model.signatures) if model else {}
+
+    def artifact(self, *ingredients: Any) -> str:
+        """The ingredients must cover everything, besides the code and the model, that the content depends on."""
+        return HOMES[self.name].format(address(self.code, self.checkpoint and self.checkpoint.identity, ingredients))
+
+    def post(self, output: str, title: str, inputs: Iterable[str], **arguments: Any) -> str:
+        job = Job(self.name, title, [output], list(inputs), arguments, self.code, self.signatures, self.checkpoint)
+        self.board.jobs.setdefault(output, job)
+        return output
+
+
+class Board:
+    def __init__(self, results: Path, code: Code) -> None:
+        self.results, self.code = results, code
+        self.jobs: dict[str, Job] = {}  # by output
+        folders = [Path(home).parent for home in HOMES.values()]
+        self.stored = {f"{folder}/{path.name}" for folder in folders for path in (results / folder).glob("*")}
+
+    def has(self, artifact: str) -> bool:
+        """Whether it is stored, or posted already for another run."""
+        return artifact in self.stored or artifact in self.jobs
+
+    def pending(self, wanted: Iterable[str]) -> list[Job]:
+        """The jobs behind the wanted artifacts that are missing, in the order that they were posted."""
+        missing: set[str] = set()
+        waiting = list(wanted)
+        while waiting:
+            artifact = waiting.pop()
+            if artifact not in self.stored and artifact not in missing:
+                missing.add(artifact)
+                waiting += self.jobs[artifact].inputs
+        return [job for output, job in self.jobs.items() if output in missing]

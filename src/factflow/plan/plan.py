@@ -1,0 +1,109 @@
+"""From a validated config to the jobs that are still to run."""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from factflow.cards import Cards, find_cards
+from factflow.job import Job
+from factflow.locations import workflow_root
+from factflow.plan.board import Board, Step
+from factflow.plan.catalogue import UNEDITED
+from factflow.plan.code import Code
+from factflow.plan.config import Config, Experiment
+from factflow.plan.resources import resources
+from factflow.plan.runs import RunPlan
+from factflow.plan.sources import Facts, Model, Sources
+from factflow.plan.statistics import StatisticsPlan, corpus_file, share_passes
+from factflow.results.manifest import Entry, Manifest, stored_experiments, stored_run_ids
+from factflow.store import DATABASE
+
+
+@dataclass(frozen=True)
+class Plan:
+    results: Path
+    device: str
+    cards: int
+    jobs: list[Job]  # empty if there is nothing to do; otherwise the last one builds the database
+    experiments: dict[str, list[Entry]]
+    runs: list[Manifest]
+    notices: list[str]
+
+
+def make_plan(config: Config) -> Plan:
+    results, code = Path(config.results).expanduser(), Code()
+    board, sources = Board(results, code), Sources(results, code)
+
+    # Files first: a mistake in one should not wait for a model to download.
+    for experiment in config.experiments:
+        corpus_file(experiment.statistics.corpus)
+        if experiment.held_out:
+            corpus_file(experiment.held_out.corpus)
+    datasets = {each.name: [sources.facts(entry) for entry in each.datasets] for each in config.experiments}
+    notices = {
+        f"{facts.source}: {notice}": None
+        for each in datasets.values()
+        for facts in each
+        for notice in facts.summary.notices
+    }
+
+    models = {name: sources.model(name) for each in config.experiments for name in each.models}
+
+    experiments: dict[str, list[Entry]] = {}
+    runs: dict[str, Manifest] = {}
+    for experiment in config.experiments:
+        planned = _runs(board, sources, experiment, models, datasets[experiment.name], config.precision)
+        experiments[experiment.name] = [entry for entry, _ in planned]
+        runs |= {run.run_id: run for _, run in planned}
+
+    jobs = share_passes(board.pending(artifact for run in runs.values() for artifact in run.artifacts()))
+    cards = find_cards() if jobs and config.device != "cpu" else Cards([], 0)
+    jobs = [
+        replace(job, resources=resources(job, models[job.model.name], config.device, cards))
+        for job in jobs
+        if job.model
+    ]
+    jobs += _database_job(board, experiments, runs, jobs)
+    return Plan(results, config.device, len(cards.names), jobs, experiments, list(runs.values()), list(notices))
+
+
+def _runs(
+    board: Board,
+    sources: Sources,
+    experiment: Experiment,
+    models: dict[str, Model],
+    datasets: list[Facts],
+    precision: str,
+) -> list[tuple[Entry, Manifest]]:
+    planned = []
+    for name in experiment.models:
+        model = models[name]
+        statistics = StatisticsPlan(board, sources, experiment, model)
+        for facts in datasets:
+            plan = RunPlan(board, experiment, model.asked_as(experiment.prompt_format), facts, statistics, precision)
+            runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
+            for editor in experiment.editors:
+                for (label, settings), seed in product(editor.variants(), experiment.seeds):
+                    runs[label, seed] = plan.edited(editor.name, label, settings, seed)
+            planned += [(Entry(name, facts.name, label, seed, run.run_id), run) for (label, seed), run in runs.items()]
+    return planned
+
+
+def _database_job(
+    board: Board, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job]
+) -> list[Job]:
+    """The database keeps one name, so a stamp beside it, addressed by all that it holds, says whether it is current."""
+    step = Step(board, "database", None)
+    sql = [path.read_text() for path in sorted((workflow_root() / "workflow" / "sql").glob("*.sql"))]
+    everything = {
+        name: list(map(asdict, entries)) for name, entries in (stored_experiments(board.results) | experiments).items()
+    }
+    stored = stored_run_ids(board.results)
+    stamp = step.artifact(sql, everything, sorted(stored | runs.keys()))
+    if not jobs and stamp in board.stored and runs.keys() <= stored and (board.results / DATABASE).exists():
+        return []
+    stamp_inputs = [output for job in jobs for output in job.outputs]
+    own = {name: everything[name] for name in experiments}
+    step.post(stamp, "gather the results", stamp_inputs, experiments=own, runs=list(map(asdict, runs.values())))
+    (board.results / stamp).unlink(missing_ok=True)  # it no longer tells the truth
+    return [board.jobs[stamp]]

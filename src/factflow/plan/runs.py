@@ -1,0 +1,221 @@
+"""The jobs and the manifest of each run."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from itertools import accumulate, product
+from typing import Any
+
+from factflow.errors import FactflowError
+from factflow.job import Recipe
+from factflow.plan.board import Board, Step
+from factflow.plan.catalogue import EDITORS, EVALUATIONS, UNEDITED, module_of
+from factflow.plan.code import definition
+from factflow.plan.config import Experiment
+from factflow.plan.settings import editor_settings, preset
+from factflow.plan.sources import Facts, Model
+from factflow.plan.statistics import StatisticsPlan
+from factflow.results.manifest import Manifest
+from factflow.store import address, read_header
+
+SEGMENT_FACTS = 500  # about the most that a crash can cost
+STRETCH_FACTS = 100
+
+
+class RunPlan:
+    """The runs of one experiment on one model and one data set."""
+
+    def __init__(
+        self,
+        board: Board,
+        experiment: Experiment,
+        model: Model,
+        facts: Facts,
+        statistics: StatisticsPlan,
+        precision: str,
+    ) -> None:
+        self.board, self.experiment, self.model, self.facts = board, experiment, model, facts
+        self.statistics, self.precision = statistics, precision
+        self.where = f"{model.checkpoint.name}, {facts.name}"
+        self.fact_hashes = facts.summary.fact_hashes
+        self.edits = experiment.edits or len(self.fact_hashes)
+        try:
+            if self.edits > len(self.fact_hashes):
+                raise ValueError(
+                    f"edits is {self.edits}, but there are {len(self.fact_hashes)} facts. Lower or remove it"
+                )
+            self.points = experiment.points(self.edits)
+        except ValueError as error:
+            raise FactflowError(f"experiment '{experiment.name}', data set '{facts.name}': {error}.") from error
+
+        self.evaluations = {name: EVALUATIONS[name] for name in sorted(experiment.evaluations)}
+        self.reads = {name: definition(module, "READS") for name, module in self.evaluations.items()}
+        # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
+        self.texts = [statistics.held_out()] if any("held_out" in reads for reads in self.reads.values()) else []
+        self.baseline = self._unedited()
+
+    def edited(self, editor: str, label: str, given: dict[str, Any], seed: int) -> Manifest:
+        try:
+            settings = editor_settings(editor, preset(editor, self.model.config) | given).fitted(self.model.shape)
+        except ValueError as error:
+            raise FactflowError(f"experiment '{self.experiment.name}', {label} on {self.where}: {error}.") from error
+        statistics = [self.statistics.statistic(wanted) for wanted in settings.statistics()]
+        recipe = Recipe(EDITORS[editor], asdict(settings), statistics, seed, self.experiment.round_size, self.precision)
+        title = f"{label}{f', seed {seed}' if len(self.experiment.seeds) > 1 else ''} on {self.where}"
+        if self.experiment.protocol == "independent":
+            return self._independent(editor, recipe, title)
+        return self._sequential(editor, recipe, title)
+
+    def _unedited(self) -> Manifest:
+        # Nothing changes between the points, so they share their records.
+        title = f"{UNEDITED} {self.where}"
+        records, code = [], {}
+        for name, reads in self.reads.items():
+            step = Step(self.board, "evaluate", self.model, self.evaluations[name])
+            code[name] = step.code
+            if "facts" not in reads:
+                records.append(self._evaluate(step, name, title, 0, 0))
+                continue
+            spans = self._cover(self.points[-1], SEGMENT_FACTS, partial(self._records, step, name))
+            records += [self._evaluate(step, name, title, *span) for span in spans]
+        return self._manifest(UNEDITED, None, code, {}, dict.fromkeys(self.points, records))
+
+    def _sequential(self, editor: str, recipe: Recipe, title: str) -> Manifest:
+        chains = self._chains(Step(self.board, "edit", self.model, module_of(editor)), recipe, title)
+        records: dict[int, list[str]] = {point: [] for point in self.points}
+        for point, (name, module) in product(self.points, self.evaluations.items()):
+            step = Step(self.board, "evaluate", self.model, module, module_of(editor))
+            records[point].append(
+                self._evaluate(step, name, f"{title} after {point} edits", 0, point, recipe, chains[point])
+            )
+        return self._manifest(editor, recipe, [chains[self.edits][-1], records], chains, records)
+
+    def _chains(self, step: Step, recipe: Recipe, title: str) -> dict[int, list[str]]:
+        """For each evaluation point and the end, the segments that lead there."""
+        size = recipe.batch_size
+        # A segment is named by the facts up to its end, and not by where earlier ones were cut.
+        prefixes = list(
+            accumulate(self.facts.summary.request_hashes[: self.edits], address, initial=address(asdict(recipe)))
+        )
+        names = {end: step.artifact(prefixes[end]) for end in [*range(size, self.edits, size), self.edits]}
+        span = max(SEGMENT_FACTS // size, 1) * size
+        cuts = {*self.points, *range(span, self.edits, span), self.edits // size * size}
+
+        def start_of(end: int) -> int:
+            if names[end] in self.board.stored:
+                return read_header(self.board.results / names[end])["start"]
+            if names[end] in self.board.jobs:
+                return self.board.jobs[names[end]].arguments["start"]
+            earlier = range((end - 1) // size * size, 0, -size)
+            return next((start for start in earlier if start in cuts or self.board.has(names[start])), 0)
+
+        starts: dict[int, int] = {}
+        for end in [*self.points, self.edits]:
+            while end and end not in starts:
+                starts[end] = start_of(end)
+                end = starts[end]
+
+        chains: dict[int, list[str]] = {0: []}
+        for end, start in sorted(starts.items()):
+            chains[end] = [*chains[start], names[end]]
+            step.post(
+                names[end],
+                f"edit facts {start + 1}-{end} with {title}",
+                [*recipe.statistics, *self.texts, *chains[start]],
+                recipe=asdict(recipe),
+                earlier=chains[start],
+                facts=self.facts.artifact,
+                start=start,
+                end=end,
+            )
+        return {end: chains[end] for end in [*self.points, self.edits]}
+
+    def _independent(self, editor: str, recipe: Recipe, title: str) -> Manifest:
+        step = Step(self.board, "edit_independently", self.model, module_of(editor), *self.evaluations.values())
+
+        def stretch(start: int, end: int) -> str:
+            return step.artifact(asdict(recipe), self.texts, start, self.fact_hashes[start:end])
+
+        records = [
+            step.post(
+                stretch(start, end),
+                f"edit and evaluate facts {start + 1}-{end} one by one with {title}",
+                [*recipe.statistics, *self.texts],
+                recipe=asdict(recipe),
+                evaluations=list(self.evaluations.values()),
+                held_out=next(iter(self.texts), None),
+                facts=self.facts.artifact,
+                start=start,
+                end=end,
+            )
+            for start, end in self._cover(self.edits, STRETCH_FACTS, stretch)
+        ]
+        return self._manifest(editor, recipe, step.code, {}, dict.fromkeys(self.points, records))
+
+    def _cover(self, count: int, size: int, name: Callable[[int, int], str]) -> list[tuple[int, int]]:
+        """Spans that cover the first `count` facts, for work that treats each fact alone. Stored ones are used."""
+        spans, start = [], 0
+        while start < count:
+            cut = min((start // size + 1) * size, len(self.fact_hashes))
+            end = next((end for end in range(cut, start, -1) if self.board.has(name(start, end))), min(cut, count))
+            spans.append((start, end))
+            start = end
+        return spans
+
+    def _records(self, step: Step, evaluation: str, start: int, end: int, segment: str | None = None) -> str:
+        inputs = {"facts": [start, self.fact_hashes[start:end]], "held_out": self.texts}
+        return step.artifact(segment, [inputs[name] for name in self.reads[evaluation]])
+
+    def _evaluate(
+        self,
+        step: Step,
+        evaluation: str,
+        title: str,
+        start: int,
+        end: int,
+        recipe: Recipe | None = None,
+        chain: list[str] | None = None,
+    ) -> str:
+        texts = self.texts if "held_out" in self.reads[evaluation] else []
+        return step.post(
+            self._records(step, evaluation, start, end, chain[-1] if chain else None),
+            f"{evaluation} of {title}",
+            [*texts, *(chain or [])],
+            evaluation=self.evaluations[evaluation],
+            recipe=asdict(recipe) if recipe else None,
+            segments=chain or [],
+            held_out=next(iter(texts), None),
+            facts=self.facts.artifact,
+            start=start,
+            end=end,
+        )
+
+    def _manifest(
+        self,
+        editor: str,
+        recipe: Recipe | None,
+        code: Any,
+        segments: dict[int, list[str]],
+        records: dict[int, list[str]],
+    ) -> Manifest:
+        # The id leaves out how the work was cut into files, which depends on what was stored before.
+        facts = [self.fact_hashes[: self.edits], self.facts.summary.measures]
+        protocol = self.experiment.protocol if recipe else None
+        baseline = self.baseline.run_id if recipe else None
+        run_id = address(
+            self.model.checkpoint.identity, facts, self.points, self.texts, recipe and asdict(recipe), code, baseline
+        )
+        return Manifest(
+            run_id=run_id,
+            baseline_id=baseline or run_id,
+            model=self.model.checkpoint,
+            dataset=self.facts.source,
+            measures=self.facts.summary.measures,
+            method=editor,
+            recipe=recipe,
+            protocol=protocol,
+            statistics=self.experiment.statistics.model_dump() if recipe else None,
+            edits=self.edits,
+            segments=segments,
+            records=records,
+        )

@@ -1,0 +1,38 @@
+"""An editor's settings: its defaults, then the model's preset, then the user's."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from factflow.editors.settings import EditorSettings
+from factflow.locations import workflow_root
+from factflow.plan.catalogue import module_of
+from factflow.plan.code import definition
+from factflow.plan.validation import check_keys, problems
+
+
+def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
+    """Typed and checked, so that `1e-4`, which YAML reads as text, hashes as the number does. Raises ValueError."""
+    kind = definition(module_of(editor), "Settings")
+    check_keys(given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type is bool])
+    try:
+        settings = TypeAdapter(kind).validate_python(given)
+    except ValidationError as error:
+        raise ValueError(" ".join(problems(error))) from error
+    for key, value in asdict(settings).items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{key}: should be a finite number, not {value}")
+    return settings
+
+
+def preset(editor: str, model_config: Mapping[str, Any]) -> dict[str, Any]:
+    """Found by the model's shape, so that a copy of it in any folder gets the same settings."""
+    for path in sorted((workflow_root() / "workflow" / "presets").glob("*.yaml")):
+        content = yaml.safe_load(path.read_bytes())
+        if content["match"].items() <= model_config.items():
+            return content["editors"].get(editor, {})
+    return {}

@@ -1,0 +1,141 @@
+"""Fetch and fingerprint models and files. What is found is remembered, so later plans are quick and need no network."""
+
+import hashlib
+import json
+import sys
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from factflow.data.dataset import Selection
+from factflow.data.download import download, url_of
+from factflow.data.formats import read_dataset
+from factflow.data.prepared import Summary, read_summary, write_prepared
+from factflow.errors import FactflowError, first_line
+from factflow.job import Checkpoint, signature
+from factflow.plan.code import Code
+from factflow.plan.config import DatasetEntry
+from factflow.shape import Shape
+from factflow.store import address, atomically, write_json
+
+# Weights, config and tokenizer.
+MODEL_FILES = ["*.safetensors*", "*config.json", "*token*", "vocab*", "merges.txt", "*.model", "chat_template*"]
+
+
+@dataclass(frozen=True)
+class Model:
+    checkpoint: Checkpoint
+    config: dict[str, Any]
+    shape: Shape
+    signatures: dict[str, list[int]]
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(size for path, (size, *_) in self.signatures.items() if path.endswith(".safetensors"))
+
+    def asked_as(self, prompt_format: str) -> "Model":
+        folder = Path(self.checkpoint.folder)
+        texts = (
+            file.name + file.read_text(errors="replace")
+            for file in [*folder.glob("chat_template*"), *folder.glob("tokenizer_config.json")]
+        )
+        if prompt_format == "chat" and not any("chat_template" in text for text in texts):
+            raise FactflowError(
+                f"prompt_format is 'chat', but the model '{self.checkpoint.name}' has no chat template. Use 'plain'."
+            )
+        return replace(self, checkpoint=replace(self.checkpoint, prompt_format=prompt_format))
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    source: str
+    artifact: str
+    summary: Summary
+
+
+class Sources:
+    def __init__(self, results: Path, code: Code) -> None:
+        self.results, self.code = results, code
+        self._memory_file = results / "sources.json"
+        self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}}
+        if self._memory_file.exists():
+            self._memory = json.loads(self._memory_file.read_text())
+
+    def fingerprint(self, path: Path) -> tuple[str, dict[str, list[int]]]:
+        """The hash of a file's content, and the signature that a step can check it by."""
+        name, now = str(path.absolute()), signature(path)
+        if self._memory["files"].get(name, {}).get("signature") != now:
+            with path.open("rb") as file:
+                self._remember(
+                    "files", name, {"signature": now, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+                )
+        return self._memory["files"][name]["sha256"], {name: now}
+
+    def facts(self, entry: DatasetEntry) -> Facts:
+        """Prepared while planning, because the addresses of all later steps depend on the facts."""
+        source = entry.path or url_of(entry.name)
+        path = download(source) if "://" in source else existing_file(source, "data set", "Correct its path")
+        selection = Selection(entry.skip, entry.relations, entry.target)
+        code = self.code.hashes("factflow.data.formats", "factflow.data.prepared")
+        artifact = f"facts/{address(code, self.fingerprint(path)[0], path.suffixes, asdict(selection))}.parquet"
+        if not (self.results / artifact).exists():
+            dataset = read_dataset(path, selection)
+            with atomically(self.results / artifact) as draft:
+                write_prepared(dataset, draft)
+        return Facts(entry.name, source, artifact, read_summary(self.results / artifact))
+
+    def model(self, name: str) -> Model:
+        local = Path(name).expanduser()
+        folder = local.absolute() if local.is_dir() else self._from_hub(name)
+        files = sorted({file for pattern in MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
+        try:
+            config = json.loads((folder / "config.json").read_bytes())
+            shape = Shape.of(config)
+        except (OSError, ValueError) as error:
+            raise FactflowError(
+                f"the model '{name}' has no readable config.json. Name a folder that save_pretrained wrote."
+            ) from error
+        except FactflowError as error:
+            raise FactflowError(f"the model '{name}' is not supported: {error}") from error
+        if not any(file.suffix == ".safetensors" for file in files):
+            raise FactflowError(
+                f"the model '{name}' has no .safetensors weights, and pickled ones can run code. "
+                "Convert it with save_pretrained, and name that folder."
+            )
+        hashes: dict[str, str] = {}
+        signatures: dict[str, list[int]] = {}
+        for file in files:
+            hashes[file.name], now = self.fingerprint(file)
+            signatures |= now
+        checkpoint = Checkpoint(name, str(folder), address(hashes), None if local.is_dir() else folder.name)
+        return Model(checkpoint, config, shape, signatures)
+
+    def _from_hub(self, name: str) -> Path:
+        """The snapshot's folder, named after its commit. A results folder keeps to the commit that it first saw."""
+        if name.startswith((".", "/", "~")):
+            raise FactflowError(f"the model folder {name} does not exist. Correct its path.")
+        if name not in self._memory["hub"] or not Path(self._memory["hub"][name]).is_dir():
+            from huggingface_hub import snapshot_download  # slow to import, and rarely needed
+
+            print(f"Fetching {name}", file=sys.stderr)
+            try:
+                folder = snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*", "consolidated*"])
+            except Exception as error:  # the hub and HTTP libraries share no base class
+                raise FactflowError(
+                    f"the model '{name}' is no folder here, and the Hugging Face hub did not provide it "
+                    f"({first_line(error)}). Check the name and the network; a gated model needs `hf auth login`."
+                ) from error
+            self._remember("hub", name, str(folder))
+        return Path(self._memory["hub"][name])
+
+    def _remember(self, kind: str, name: str, value: Any) -> None:
+        self._memory[kind][name] = value
+        write_json(self._memory_file, self._memory)
+
+
+def existing_file(name: str, kind: str, remedy: str) -> Path:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise FactflowError(f"the {kind} {name} is not a file. {remedy}, which is relative to {Path.cwd()}.")
+    return path

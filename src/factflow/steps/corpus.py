@@ -1,0 +1,52 @@
+"""Tokenise a stretch of a corpus, or sample one from the model."""
+
+import math
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from factflow.data.corpus import file_text, wikipedia_text
+from factflow.errors import FactflowError
+from factflow.models.loading import load_model, load_tokenizer
+from factflow.models.sampling import sample
+from factflow.models.tokens import Tokens
+from factflow.steps.task import Task
+from factflow.store import read_header
+
+
+def run(task: Task, corpus: str, skip: int, tokens: int, window: int) -> None:
+    found = _sampled(task, skip, tokens, window) if corpus == "self" else _read(task, corpus, skip, tokens, window)
+    save_file({"tokens": found.int()}, task.outputs[0], task.metadata(window=window))
+
+
+def read_windows(path: Path) -> list[list[int]]:
+    return [window.tolist() for window in load_file(path)["tokens"].split(read_header(path)["window"])]
+
+
+def _read(task: Task, corpus: str, skip: int, tokens: int, window: int) -> torch.Tensor:
+    pieces = wikipedia_text() if corpus == "wikipedia" else file_text(Path(corpus))
+    stream = Tokens(load_tokenizer(task.model.folder), window).stream(pieces)
+    wanted, count, parts = skip + tokens, 0, []
+    while len(part := np.fromiter(islice(stream, min(wanted - count, 65536)), np.int32)):
+        parts.append(part)
+        count += len(part)
+        task.progress(count / wanted)
+    if count < wanted:
+        use = f"the statistics take {skip:,} and perplexity {tokens:,} more" if skip else f"{tokens:,} are asked for"
+        remedy = "Lower statistics.tokens, or name another text under held_out" if skip else "Lower tokens, or add text"
+        raise FactflowError(f"the corpus {corpus} has {count:,} tokens, but {use}. {remedy}.")
+    return torch.from_numpy(np.concatenate(parts)[skip:])
+
+
+def _sampled(task: Task, seed: int, tokens: int, window: int) -> torch.Tensor:
+    """Each window is the beginning of a new document. Held-out text differs from the statistics' by its seed."""
+    model = load_model(task.model.folder, task.device)
+    tokenizer = model.tokens.tokenizer
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    if start is None:
+        raise FactflowError("the tokenizer has no start or end token to sample from. Use a text file as the corpus.")
+    texts = sample(model, [[start]] * math.ceil(tokens / window), 1 + window, seed, progress=task.progress)
+    return texts[:, 1:].flatten()[:tokens]

@@ -1,0 +1,16 @@
+"""One pass over a corpus, and one covariance file for each layer."""
+
+from safetensors.torch import save_file
+
+from factflow.models.loading import load_model
+from factflow.models.statistics import covariances
+from factflow.steps.corpus import read_windows
+from factflow.steps.task import Task
+
+
+def run(task: Task, corpus: str, layers: list[int]) -> None:
+    model = load_model(task.model.folder, task.device, "float32")
+    task.progress(0)
+    found = covariances(model, layers, read_windows(task.results / corpus), task.progress)
+    for layer, output in zip(layers, task.outputs, strict=True):
+        save_file({"covariance": found[layer]}, output, task.metadata(layer=layer))

@@ -1,0 +1,33 @@
+"""A job as its step sees it."""
+
+import json
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from factflow.job import Checkpoint
+from factflow.progress import Progress
+from factflow.store import FORMAT, HEADER_KEY
+
+LIBRARIES = ("torch", "transformers", "tokenizers", "safetensors", "factflow")
+
+
+@dataclass(frozen=True)
+class Task:
+    results: Path
+    outputs: list[Path]  # drafts, which get their real names when the step has succeeded
+    device: str
+    progress: Progress
+    checkpoint: Checkpoint | None
+
+    @property
+    def model(self) -> Checkpoint:
+        assert self.checkpoint, "this step was planned without a model"
+        return self.checkpoint
+
+    def metadata(self, environment: dict[str, Any] | None = None, **more: Any) -> dict[str, str]:
+        """What an output says of itself."""
+        environment = (environment or {}) | {"versions": {name: version(name) for name in LIBRARIES}}
+        header = {"format": FORMAT, "base_model": self.model.hash, "environment": environment} | more
+        return {HEADER_KEY: json.dumps(header)}

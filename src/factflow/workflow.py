@@ -1,0 +1,111 @@
+"""What the Snakefile calls: the plan in Snakemake's terms, and the start and end of a run."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from factflow.errors import FactflowError
+from factflow.job import Job
+from factflow.plan.board import HOMES
+from factflow.plan.config import read_config
+from factflow.plan.plan import make_plan
+from factflow.results.database import gather
+from factflow.results.query import leaderboard
+from factflow.steps.__main__ import FAILED
+from factflow.store import DATABASE, write_json
+
+RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config would drop the user's own
+
+
+class Workflow:
+    """Snakemake is shown only what is missing, so its rerun triggers never apply. Addresses do that work."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        if results := os.environ.get(RESULTS_VARIABLE):
+            config = {**config, "results": results}
+        try:
+            self.plan = make_plan(read_config(config))
+        except (FactflowError, OSError) as error:
+            sys.exit(f"Error: {error}")
+        self.results = self.plan.results
+        self._jobs = {job.name: job for job in self.plan.jobs}
+        self._salvaged = False
+        self._missing = {output for job in self.plan.jobs for output in job.outputs}
+
+    def targets(self) -> list[str]:
+        """All in order, and not the last alone: Snakemake recurses down a chain, and gives up at about 480 links."""
+        return [path for job in self.plan.jobs for path in self.outputs(job)] or [str(self.results / DATABASE)]
+
+    def jobs(self, step: str) -> list[Job]:
+        return [job for job in self.plan.jobs if job.step == step]
+
+    def outputs(self, job: Job) -> list[str]:
+        return [str(self.results / output) for output in job.outputs]
+
+    def inputs(self, job: Job) -> list[str]:
+        return [str(self.results / artifact) for artifact in job.inputs if artifact in self._missing]
+
+    def title(self, job: Job) -> str:
+        return job.title
+
+    def limits(self) -> dict[str, int]:
+        """What this machine has. Snakemake limits no resource unless it is told how much there is."""
+        return {"mem_mb": psutil.virtual_memory().total // 2**20} | (
+            {"gpu": self.plan.cards} if self.plan.cards else {}
+        )
+
+    def needs(self, resource: str) -> Callable[[Any], int]:
+        return self.of_job(lambda job: getattr(job.resources, resource))
+
+    def command(self, job: Job) -> str:
+        # -P keeps the user's folder off the module path, where a statistics.py or a datasets/ would shadow ours.
+        arguments = [str(self.results), self.plan.device, self.log(job.name, ".json")]
+        return shlex.join([sys.executable, "-P", "-m", "factflow.steps", *arguments])
+
+    def of_job(self, ask: Callable[[Job], Any]) -> Callable[[Any], Any]:
+        """As a function of a rule's wildcards."""
+        return lambda wildcards: ask(self._jobs[wildcards.job])
+
+    def output(self, step: str) -> str:
+        return str(self.results / HOMES[step].format("{job}"))
+
+    def log(self, name: str = "{job}", suffix: str = ".log") -> str:
+        return str(self.results / "logs" / f"{name}{suffix}")
+
+    def start(self) -> None:
+        for notice in self.plan.notices:
+            print(f"Note: {notice}", flush=True)
+        for job in self.plan.jobs:
+            write_json(self.results / "logs" / f"{job.name}.json", asdict(job))
+            (self.results / "logs" / f"{job.name}.log").unlink(missing_ok=True)
+
+    def salvage(self) -> None:
+        """After a failure, the runs that did finish still go into the database."""
+        try:
+            gather(self.results, self.plan.experiments, self.plan.runs)
+            self._salvaged = True
+        except (FactflowError, OSError) as error:
+            print(f"Error: the database was not updated: {error}", file=sys.stderr)
+
+    def finish(self) -> None:
+        """Print the leaderboard, then each cause of failure once."""
+        current = self._salvaged or Path(self.targets()[-1]).exists()  # or it would show an earlier definition
+        try:
+            if current and (text := leaderboard(self.results, list(self.plan.experiments))):
+                print(f"\n{text}\n\nResults are in {self.results / DATABASE}", flush=True)
+        except FactflowError as error:
+            print(f"Error: {error}", file=sys.stderr)
+        failures: dict[str, list[Job]] = {}
+        for job in self.plan.jobs:
+            log = self.results / "logs" / f"{job.name}.log"
+            if log.exists() and FAILED in (last := log.read_text(errors="replace").rstrip().rpartition("\n")[2]):
+                failures.setdefault(last.partition(FAILED)[2], []).append(job)
+        for cause, (job, *others) in failures.items():
+            more = f", and {len(others)} more" if others else ""
+            print(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log(job.name)}", file=sys.stderr)

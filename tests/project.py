@@ -1,0 +1,135 @@
+"""A user's folder with a tiny model, in which tests run the real workflow."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import tiny
+import yaml
+from safetensors.torch import load_file
+
+from factflow.editors.base import Saved
+from factflow.models.loading import load_model
+from factflow.results.manifest import stored_runs
+from factflow.steps.editing import new_editor
+from factflow.store import read_header
+
+CHECKOUT = Path(__file__).parents[1]
+SEARCH = {"layers": [0, 1], "steps": 5, "clamp": 4, "prefixes": 2}
+MEMIT = {"name": "memit", "covariance_weight": 10, **SEARCH}
+ALPHAEDIT = {"name": "alphaedit", "threshold": 0.3, "ridge": 1, **SEARCH}
+DIPEDIT = ALPHAEDIT | {"name": "dipedit"}
+EXPERIMENT = {
+    "name": "tiny",
+    "models": ["base"],
+    "datasets": [{"name": "facts", "path": "facts.csv"}],
+    "editors": [MEMIT, DIPEDIT],
+    "batch_size": 3,
+    "evaluations": ["recall"],
+    "statistics": {"corpus": "corpus.txt", "tokens": 1024, "window": 32},
+    "held_out": {"corpus": "corpus.txt", "tokens": 128},
+}
+
+
+def copy_checkout(folder):
+    ignored = shutil.ignore_patterns("__pycache__")
+    for name in ("src", "rules", "workflow", "profiles"):
+        shutil.copytree(CHECKOUT / name, folder / name, ignore=ignored)
+    for name in ("Snakefile", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(CHECKOUT / name, folder)
+    return folder
+
+
+@dataclass
+class Outcome:
+    code: int
+    output: str
+    jobs: list[dict]  # those that were planned
+
+    def steps(self):
+        return sorted(job["step"] for job in self.jobs)
+
+    def edited(self):
+        """(editor's class, start, end) of each editing job."""
+        jobs = [job["arguments"] for job in self.jobs if job["step"].startswith("edit")]
+        return sorted((job["recipe"]["editor"].partition(":")[2], job["start"], job["end"]) for job in jobs)
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.results = folder / "results"
+        self.environment = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": str(folder / "cache")}
+        self.program = [str(Path(sys.executable).with_name("factflow"))]
+
+    @classmethod
+    def new(cls, folder, facts=7, **model):
+        project = cls(folder)
+        tiny.save_model(folder / "base", **model)
+        (folder / "corpus.txt").write_text(tiny.corpus())
+        project.write_facts(tiny.ROWS[:facts])
+        project.configure()
+        return project
+
+    def copy(self, folder):
+        return Project(shutil.copytree(self.folder, folder, copy_function=shutil.copy))  # with new file times
+
+    def write_facts(self, rows):
+        with (self.folder / "facts.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("prompt", "target", "subject", "old_target", "paraphrase"), *rows])
+
+    def configure(self, top=None, **changes):
+        config = {"results": self.results.name, "precision": "float32", "experiments": [EXPERIMENT | changes]}
+        (self.folder / "config.yaml").write_text(yaml.safe_dump(config | (top or {})))
+
+    def command(self, *arguments):
+        return subprocess.run(
+            [*self.program, *arguments],
+            cwd=self.folder,
+            env=os.environ | self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def run(self, *options, succeeds=True):
+        shutil.rmtree(self.results / "logs", ignore_errors=True)
+        done = self.command("run", "--cores", "1", *options)
+        assert (done.returncode == 0) == succeeds, done.stdout
+        assert "Traceback" not in done.stdout, done.stdout
+        jobs = [json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")]
+        return Outcome(done.returncode, done.stdout, jobs)
+
+    def sql(self, query, *parameters):
+        with duckdb.connect(self.results / "results.duckdb", read_only=True) as database:
+            return database.execute(query, parameters).fetchall()
+
+    def records(self, editor, edits):
+        return self.sql(
+            "SELECT prompt, target, logprob FROM probes JOIN leaderboard USING (run_id, edits) "
+            "WHERE editor = ? AND edits = ? ORDER BY position, probe, role",
+            editor,
+            edits,
+        )
+
+    def manifest(self, editor):
+        [(run_id,)] = self.sql("SELECT run_id FROM experiments WHERE editor = ?", editor)
+        return next(run for run in stored_runs(self.results) if run.run_id == run_id)
+
+    def edited_model(self, editor, edits):
+        run = self.manifest(editor)
+        restored = new_editor(run.recipe, load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format))
+        for path in (self.results / segment for segment in run.segments[edits]):
+            restored.restore(Saved(load_file(path), read_header(path)["notes"]))
+        return restored.model
+
+
+def same_weights(one, other):
+    ours, theirs = one.network.state_dict(), other.network.state_dict()
+    return all(ours[name].equal(theirs[name]) for name in ours)

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
-from factflow.models.loading import load_model
+from factflow.models.loading import adopt, load_model
 
 TOKENS = [[4, 5, 6, 7]]
 
@@ -53,6 +53,15 @@ def test_the_bfloat16_copy_of_a_matrix_follows_its_edits(model):
     model.add(0, torch.ones(1, 32), torch.ones(1, 128))
     with model.fast():
         assert_close(model.layout.projections[0](keys), before + 128, atol=1, rtol=0)
+
+
+@pytest.mark.parametrize(("offset", "mixed"), [(0, True), (3000, False)])
+def test_mixed_keeps_to_float32_where_bfloat16_would_spoil_the_gradients(tmp_path, device, monkeypatch, offset, mixed):
+    monkeypatch.setattr("factflow.models.model.has_bfloat16", lambda _: True)
+    network = AutoModelForCausalLM.from_pretrained(tiny.save_model(tmp_path))
+    with torch.no_grad():  # added to every attention key, it changes nothing in exact arithmetic
+        network.transformer.h[2].attn.c_attn.bias[32:64] += offset
+    assert adopt(network, tiny.tokenizer(), torch.device(device), "mixed").mixed == mixed
 
 
 def test_a_weight_that_is_trained_gets_its_gradient(model):

@@ -10,15 +10,11 @@ from factflow.models.reading import last_outputs
 
 STEP_SHARE = 0.2
 RIDGE_SHARE = 0.8
-SAMPLE = (
-    "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
-    "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
-)
 
 
 def learning_rate(model: LanguageModel, layer: int) -> float:
     """Adam moves each coordinate by about its rate, so that is a share of a typical coordinate of the hidden state."""
-    tokens = model.tokens.encode(SAMPLE)[: model.shape.context]
+    tokens = model.tokens.ordinary_text()
     states = last_outputs(model, layer, [tokens[:end] for end in range(1, len(tokens) + 1)])
     return rounded(STEP_SHARE * states.square().mean(1).sqrt().median().item())  # the first token's is far larger
 

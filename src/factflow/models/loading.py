@@ -1,5 +1,6 @@
 """Open a checkpoint on a device."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -13,6 +14,8 @@ from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Tree
 from factflow.models.placement import put_on
 from factflow.models.products import LINEAR, FastForward
+
+GRADIENT_ERROR = 0.25  # that bfloat16 may add. It is 0.02 on GPT-2, 0.04 on SmolLM2-135M and 16 on Pythia-160M
 
 
 def load_tokenizer(source: str | Path) -> PreTrainedTokenizerBase:
@@ -59,6 +62,7 @@ def adopt(
             f"this {network.config.model_type} model gives other logits on packed rows than in its ordinary pass, so "
             "its architecture is not supported. Choose another model."
         )
+    model.mixed = model.mixed and bfloat16_holds(model)
     return model
 
 
@@ -72,3 +76,18 @@ def packing_holds(model: LanguageModel) -> bool:
     ordinary = model.network(torch.tensor([row], device=model.device)).logits[0].to(packed)
     tolerance = 1e-3 if model.dtype == torch.float32 else 1e-1
     return bool((packed - ordinary).norm() <= tolerance * ordinary.norm())
+
+
+def bfloat16_holds(model: LanguageModel) -> bool:
+    """Where attention rests on small differences between huge numbers, rounding turns the gradients into noise."""
+    tokens, tree = model.tokens.ordinary_text(), Tree()
+    read = torch.tensor(tree.add(tokens[:-1]), device=model.device)
+    pack, gradients = Pack.of([tree], model.device), []
+    hidden = model.block_output(0, pack).requires_grad_()
+    for precision in (nullcontext(), model.fast()):
+        with model.short_sequences(), precision:
+            final = model.run_after(0, hidden, pack, read)
+        loss = torch.nn.functional.cross_entropy(model.logits(final), read.new_tensor(tokens[1:]))
+        gradients += torch.autograd.grad(loss, hidden)
+    exact, rounded = gradients
+    return bool((rounded - exact).norm() <= GRADIENT_ERROR * exact.norm())

@@ -10,6 +10,10 @@ from factflow.errors import FactflowError
 SLOT = "@PROMPT@"
 # Some chat templates write today's date, which would change the results daily.
 FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
+ORDINARY_TEXT = (
+    "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
+    "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ class Tokens:
     def encode(self, text: str) -> list[int]:
         """As the beginning of a document."""
         return self.start + self.plain(text)
+
+    def ordinary_text(self) -> list[int]:
+        """A few dozen tokens to take a model's measure on."""
+        return self.encode(ORDINARY_TEXT)[: self.limit]
 
     def opening(self, text: str) -> list[int]:
         """As the beginning of a prompt. A chat template spells its own special tokens, the start token among them."""

@@ -8,8 +8,9 @@ experiments:
     datasets:
       - {name: demo, path: workflow/demo/facts.csv}
     editors: [memit, alphaedit, dipedit]
-    batch_size: 20
-    evaluations: [recall, perplexity]
+    batch_size: 10
+    evaluate_at: [20, 40]
+    evaluations: [recall, perplexity, answers]  # also: text, abilities, temperature
     # Text sampled from the model needs no download. The amounts are small, to keep the demo short.
     statistics: {corpus: self, tokens: 16000, window: 64}
     held_out: {corpus: self, tokens: 2048}

@@ -12,23 +12,24 @@ from factflow.models.device import choose_device, device_name
 
 PARTS = {  # imported only when asked for, since `shapes` must run without the workflow's libraries
     "speed": ("gpt2", "run"),
+    "generation": ("gpt2", "generation"),
     "overhead": ("workflow", "overhead"),
     "flatness": ("workflow", "flatness"),
     "shapes": ("shapes", "run"),
 }
 
 parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--parts", nargs="+", choices=PARTS, default=["speed", "overhead", "flatness"])
+parser.add_argument("--parts", nargs="+", choices=PARTS, default=["speed", "generation", "overhead", "flatness"])
 parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-parser.add_argument("--counterfact", type=Path, help="speed, overhead: multi_counterfact.json, gzipped or not")
-parser.add_argument("--corpus", type=Path, help="speed, overhead: a text file of 41,000 tokens or more")
+parser.add_argument("--counterfact", type=Path, help="multi_counterfact.json, gzipped or not")
+parser.add_argument("--corpus", type=Path, help="a text file of 41,000 tokens or more")
 parser.add_argument("--facts", type=int, default=100, help="speed: the size of the round")
 parser.add_argument("--shape", choices=SHAPES, default="gpt2-xl", help="shapes: the model")
 parser.add_argument("--edits", type=int, default=2000, help="shapes: how many")
 parser.add_argument("--tokens", type=int, default=32768, help="shapes: for the covariance")
 options = parser.parse_args()
-if {"speed", "overhead"} & set(options.parts) and not (options.counterfact and options.corpus):
-    parser.error("the parts speed and overhead need --counterfact and --corpus")
+if {"speed", "generation", "overhead"} & set(options.parts) and not (options.counterfact and options.corpus):
+    parser.error("the parts speed, generation and overhead need --counterfact and --corpus")
 
 transformers.logging.disable_progress_bar()
 print(

@@ -15,7 +15,7 @@ from factflow.data.dataset import Selection
 from factflow.data.formats import read_dataset
 from factflow.editors import alphaedit
 from factflow.editors.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
-from factflow.evaluation import recall
+from factflow.evaluation import answers, recall
 from factflow.models.device import has_bfloat16
 from factflow.models.loading import load_model
 from factflow.models.model import LanguageModel
@@ -29,11 +29,28 @@ TUNING_SPLIT = 10_000
 SINGLE_FACTS, RECALL_FACTS = 5, 30
 
 
-def run(options):
+def load(options):
     model = load_model(GPT2, options.device, "float32")
     network = AutoModelForCausalLM.from_pretrained(GPT2).to(model.device)  # as it comes, with torch's own kernels
-    ordinary = LanguageModel(network, model.tokens.tokenizer)
     facts = read_dataset(options.counterfact, Selection(skip=TUNING_SPLIT)).facts[: options.facts]
+    return model, LanguageModel(network, model.tokens.tokenizer), facts
+
+
+def generation(options):
+    model, ordinary, facts = load(options)
+    facts = facts[:RECALL_FACTS]
+    with measured() as cost:
+        rows = answers.evaluate(model, silent, dict(enumerate(facts, start=1)))["answers"]
+    with measured() as baseline:
+        expected = [plain.reply(ordinary, row["prompt"], row["target"]) for row in rows]
+    rate = product_rate(model.device, torch.float32)
+    report(f"Free generation for {len(facts)} facts", versus(cost, baseline, len(facts), rate))
+    same = sum(row["text"] == text for row, text in zip(rows, expected, strict=True))
+    report("  Replies that equal those of `generate`", f"{same} of {len(rows)}")
+
+
+def run(options):
+    model, ordinary, facts = load(options)
     settings = replace(SETTINGS, contexts=tuple(as_contexts(sample_prefixes(model, OPENINGS, 5, seed=0))))
     rate = product_rate(model.device, torch.float32)
     report("Matrix-product rate, float32", f"{rate / 1e9:.0f} GFLOP/s")

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from factflow.evaluation.answers import SPARE_TOKENS, ends_a_line
+
 
 def padded(model, rows):
     """On the right, where a causal model never looks."""
@@ -23,6 +25,20 @@ def answer_logprobs(model, example):
 
 def logprob(model, example):
     return answer_logprobs(model, example)[range(len(example.answer)), example.answer].sum().item()
+
+
+def reply(model, prompt, target):
+    """What `answers` records, from transformers' own `generate`, which stops at the same tokens."""
+    tokens, ends = model.tokens.prompt(prompt), ends_a_line(model)
+    whole = model.network.generate(
+        padded(model, [tokens]),
+        attention_mask=padded(model, [[1] * len(tokens)]),
+        do_sample=False,
+        max_new_tokens=len(model.tokens.example(prompt, target, "").answer) + SPARE_TOKENS,
+        stopping_criteria=[lambda ids, _: ids.new_tensor([ends(ids[0, -1].item())], dtype=torch.bool)],
+        pad_token_id=model.tokens.tokenizer.eos_token_id,
+    )
+    return model.tokens.decode(whole[0, len(tokens) :].tolist()).partition("\n")[0].strip()
 
 
 @torch.no_grad()

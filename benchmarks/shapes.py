@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrain
 
 from benchmarks.timing import measured, product_rate, report
 from factflow.editors import dipedit
-from factflow.evaluation import perplexity, recall
+from factflow.evaluation import answers, perplexity, recall
 from factflow.facts import Fact, Probe, Request
 from factflow.models.device import choose_device, peak_memory_mb
 from factflow.models.loading import adopt
@@ -95,6 +95,9 @@ def run(options):
         with measured() as cost:
             recall.evaluate(model, silent, dict(enumerate(facts, start=1)))
         report(f"Recall of {len(facts):,} facts", f"{cost.seconds:.1f} s")
+        with measured() as cost:
+            answers.evaluate(model, silent, dict(enumerate(facts, start=1)))
+        report(f"Free generation for {len(facts):,} facts", f"{cost.seconds:.1f} s")
         with measured() as cost:
             perplexity.evaluate(model, silent, windows[:32])
         report(f"Perplexity on {256 * len(windows[:32]):,} tokens", f"{cost.seconds:.1f} s")

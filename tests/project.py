@@ -118,12 +118,14 @@ class Project:
             edits,
         )
 
-    def manifest(self, editor):
-        [(run_id,)] = self.sql("SELECT run_id FROM experiments WHERE editor = ?", editor)
+    def manifest(self, editor, experiment="%"):
+        [(run_id,)] = self.sql(
+            "SELECT run_id FROM experiments WHERE editor = ? AND experiment LIKE ?", editor, experiment
+        )
         return next(run for run in stored_runs(self.results) if run.run_id == run_id)
 
-    def edited_model(self, editor, edits):
-        run = self.manifest(editor)
+    def edited_model(self, editor, edits, experiment="%"):
+        run = self.manifest(editor, experiment)
         restored = new_editor(run.recipe, load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format))
         for path in (self.results / segment for segment in run.segments[edits]):
             restored.restore(Saved(load_file(path), read_header(path)["notes"]))

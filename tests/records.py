@@ -1,5 +1,9 @@
 """Records in the benchmarks' formats, about made-up things."""
 
+import json
+
+import numpy as np
+
 
 def counterfact(case, relation="P1", subject="Ora Island"):
     return {
@@ -28,3 +32,29 @@ def zsre(subject="Mira Holt", alt=" the drum "):
         "loc": "nq question: where is tin mined",
         "loc_ans": "in Kestria",
     }
+
+
+def knowedit(**changes):
+    return {
+        "subject": "Lusk",
+        "prompt": "Lusk trades in",
+        "target_new": "tin",
+        "ground_truth": "fish",
+        "rephrase": "Lusk sells",
+        "portability": {"Reasoning": [{"prompt": "The metal of Lusk is", "ground_truth": [["tin", "Sn"], ["tin"]]}]},
+        "locality": {"Relation_Specificity": [{"prompt": "Lusk lies in", "ground_truth": "Kestria"}]},
+    } | changes
+
+
+def write_references(folder):
+    """In ROME's three files, for the target of `counterfact`."""
+    folder.mkdir(exist_ok=True)
+    samples = [
+        {"name": "Tor Isle", "text": "It lies off Port Ansel."},
+        {"name": "Low Key", "text": "Port and harbour."},
+    ]
+    snippets = [{"relation_id": "P1", "target_id": "Q1", "samples": samples}]
+    (folder / "attribute_snippets.json").write_text(json.dumps(snippets))
+    (folder / "tfidf_vocab.json").write_text(json.dumps({"tin": 3, "port": 0, "ansel": 1, "harbour": 2}))
+    np.save(folder / "idf.npy", np.array([1.0, 2.0, 3.0, 4.0]))
+    return folder

@@ -154,6 +154,38 @@ def test_zsre_writes_the_first_answer_or_alt(read):
     assert alt.notices == ["1 records with no 'alt' are left out."]
 
 
+def test_knowedit_gives_each_probe_its_aliases(read):
+    dataset = read([records.knowedit()], "knowedit.json")
+    assert dataset.facts[0].probes == (
+        Probe("edit", "Lusk trades in", "tin", "fish"),
+        Probe("paraphrase", "Lusk sells", "tin", "fish"),
+        Probe("portability", "The metal of Lusk is", "tin", aliases=("Sn",), category="Reasoning"),
+        Probe("locality", "Lusk lies in", old="Kestria", category="Relation_Specificity"),
+    )
+    assert (dataset.success_measure, dataset.specificity_measure) == ("token_accuracy", "agreement")
+
+
+def test_easyedits_counterfact_keeps_its_case_ids(read):
+    record = {"case_id": 42, "prompt": "Lusk sells", "subject": "Lusk", "target_new": "tin", "ground_truth": ["fish"]}
+    record |= {"rephrase_prompt": "Lusk trades in", "locality_prompt": "Oran sells", "locality_ground_truth": "fish"}
+    [fact] = read([record], "counterfact-edit.json").facts
+    assert (fact.id, [probe.kind for probe in fact.probes]) == (42, ["edit", "paraphrase", "locality"])
+    assert {probe.old for probe in fact.probes} == {"fish"}
+
+
+def test_a_benchmarks_contradictions_are_reported_and_kept(read):
+    dataset = read([records.knowedit(), records.knowedit(target_new="wool")], "knowedit.json")
+    assert len(dataset.facts) == 2
+    assert "record 0 ('tin') and record 1 ('wool')" in dataset.notices[0]
+
+
+def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
+    [fact] = read([records.zsre()], "zsre.json", prompt_suffix=" The answer is").facts
+    assert [probe.prompt.endswith("? The answer is") for probe in fact.probes] == [True, True, False]
+    assert fact.request.prompt == fact.probes[0].prompt
+    assert fact.request.prompt[: fact.request.subject_end] == "What does Mira Holt"
+
+
 @pytest.mark.parametrize(
     ("content", "selection", "message"),
     [
@@ -161,7 +193,12 @@ def test_zsre_writes_the_first_answer_or_alt(read):
         ([records.counterfact(0)], {"skip": 1}, "Lower skip"),
         ([records.zsre()], {"relations": ["P1"]}, "'relations' does not apply"),
         ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
-        ([{"question": "?"}], {}, "neither"),
+        ([{"question": "?"}], {}, "not a list of records"),
+        (
+            [records.knowedit(locality={"a": [{"prompt": "Lusk is", "ground_truth": [[]]}]})],
+            {},
+            "'Lusk is' has no answer",
+        ),
         ('[{"src": ', {}, "not valid JSON"),
         pytest.param("[" * 100_000, {}, "not valid JSON", id="nested"),
     ],
@@ -172,7 +209,7 @@ def test_a_bad_benchmark_file_is_refused_with_its_cause(read, content, selection
 
 
 def test_prepared_facts_read_back_the_same(read, tmp_path):
-    dataset = read([records.zsre(f"Mira {number}") for number in range(4)], "zsre.json")
+    dataset = read([records.knowedit(target_new=f"{number}") for number in range(4)], "knowedit.json")
     write_prepared(dataset, tmp_path / "a [b].parquet")
     assert read_facts(tmp_path / "a [b].parquet", 1, 3) == {2: dataset.facts[1], 3: dataset.facts[2]}
 
@@ -229,6 +266,14 @@ def test_wikipedia_is_streamed_article_by_article(tmp_path, monkeypatch):
         ("counterfact/multi_counterfact.json.gz", 19_000),
         ("zsre/zsre_mend_eval.json.gz", 19_086),
         ("zsre/zsre_mend_train_1000.json", 1000),
+        ("counterfact/easyedit/counterfact-edit.json.gz", 10_000),
+        ("counterfact/easyedit/counterfact-train.json.gz", 10_000),
+        ("counterfact/easyedit/counterfact-val.json", 1919),
+        ("knowedit/wiki_counterfact/test_cf.json.gz", 839),
+        ("knowedit/wiki_counterfact/train_cf.json.gz", 1427),
+        ("knowedit/ZsRE/ZsRE-test-all.json.gz", 1301),
+        ("knowedit/wiki_recent/recent_train.json.gz", 570),
+        ("rome/known_1000.json", 1209),
     ],
 )
 def test_the_public_files_load_whole(shared, file, count):

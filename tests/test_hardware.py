@@ -11,7 +11,7 @@ import torch
 from project import CHECKOUT, EXPERIMENT, MEMIT, Project, same_weights
 from test_editors import ROUNDS, build, every_editor
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, StaticCache
+from transformers import AutoModelForCausalLM
 
 from benchmarks.shapes import SHAPES
 from factflow.cards import VISIBLE, Cards, claim, find_cards
@@ -76,12 +76,7 @@ def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
 
 
 @every_editor
-def test_every_tensor_is_made_on_a_chosen_device(load, name, monkeypatch):
-    def cache(**settings):
-        with torch.device("cpu"):  # transformers moves its counter itself
-            return StaticCache(**settings)
-
-    monkeypatch.setattr("factflow.models.sampling.StaticCache", cache)
+def test_every_tensor_is_made_on_a_chosen_device(load, name):
     expected, model = load("llama"), load("llama")
     for each, default in ((expected, "cpu"), (model, "meta")):
         with torch.device(default):  # a tensor that names no device gets no data, and fails where it meets the model's

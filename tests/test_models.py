@@ -11,7 +11,6 @@ from factflow.errors import FactflowError
 from factflow.models.loading import load_model
 from factflow.models.null_space import split_directions
 from factflow.models.reading import last_keys, last_outputs, score
-from factflow.models.sampling import sample
 from factflow.models.statistics import covariances
 from factflow.models.tokens import Example
 
@@ -117,24 +116,6 @@ def test_a_missing_tokenizer_is_named(tmp_path):
         file.unlink()
     with pytest.raises(FactflowError, match="tokenizer"):
         load_model(tmp_path)
-
-
-def test_sampling_keeps_openings_and_draws_from_the_top(any_model):
-    openings = [[5], [6, 7, 8]]
-    texts = sample(any_model, openings, 10, seed=0, top_k=5)
-    assert texts.equal(sample(any_model, openings, 10, seed=0, top_k=5))
-    assert not texts.equal(sample(any_model, openings, 10, seed=1, top_k=5))
-    for opening, text in zip(openings, texts.tolist(), strict=True):
-        assert text[: len(opening)] == opening
-        drawn = text[len(opening) :]
-        top = plain.answer_logprobs(any_model, Example(opening, drawn)).topk(5).indices.tolist()
-        assert all(token in five for token, five in zip(drawn, top, strict=True))
-
-
-def test_samples_follow_the_models_distribution(model):
-    drawn = sample(model, [[5]] * 20_000, 2, seed=0)[:, 1]
-    expected = plain.answer_logprobs(model, Example([5], [0]))[0].exp().cpu()
-    assert_close(drawn.bincount(minlength=len(expected)) / len(drawn), expected, atol=0.005, rtol=0)
 
 
 def test_covariance_is_the_mean_over_every_token(any_model):

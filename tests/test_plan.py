@@ -11,7 +11,7 @@ from project import ALPHAEDIT, CHECKOUT, EXPERIMENT, MEMIT, Project
 
 from factflow.editors.settings import usual_layers
 from factflow.errors import FactflowError
-from factflow.plan.catalogue import EDITORS
+from factflow.plan.catalogue import EDITORS, EVALUATIONS
 from factflow.plan.code import Code, definition
 from factflow.plan.config import read_config, read_yaml
 from factflow.plan.plan import make_plan
@@ -41,6 +41,7 @@ def spans(plan, step="edit"):
         ({"models": "base"}, "models: should be a list"),
         ({"protocol": "sequental"}, "Did you mean 'sequential'? Allowed: sequential, independent"),
         ({"evaluations": ["recal"]}, "evaluations[0]: unknown evaluation 'recal'. Did you mean 'recall'?"),
+        ({"abilities": {"tasks": ["sst-2"]}}, "abilities.tasks[0].name: unknown task 'sst-2'. Did you mean 'sst2'?"),
         ({"datasets": ["CounterFact"]}, "Did you mean 'counterfact'?"),
         ({"editors": ["alphaedt"]}, "unknown editor 'alphaedt'. Did you mean 'alphaedit'?"),
         ({"editors": [MEMIT | {"ridge": 1}]}, "editors[0]: unknown key 'ridge'"),
@@ -68,6 +69,10 @@ def test_a_wrong_config_names_the_key_and_the_remedy(changes, message):
         ({"editors": [MEMIT | {"layers": [4]}]}, "the model's layers are 0 to 3"),
         ({"statistics": {"corpus": "self", "window": 512}}, "reads 256 tokens at most"),
         ({"statistics": {"corpus": "gone.txt"}}, "the corpus gone.txt is not a file"),
+        (
+            {"evaluations": ["text"], "datasets": [{"path": "facts.csv", "references": "."}]},
+            "snippets.json is not a file",
+        ),
         ({"models": ["./gone"]}, "the model folder ./gone does not exist"),
         ({"prompt_format": "chat"}, "has no chat template"),
         ({"models": ["."]}, "no readable config.json"),
@@ -156,14 +161,14 @@ def test_segments_end_at_points_whole_rounds_and_every_500_facts(project):
 
 
 def test_planning_imports_no_torch(project):
-    project.configure(editors=list(EDITORS), evaluations=["recall", "perplexity"])
+    project.configure(editors=list(EDITORS), evaluations=[name for name in EVALUATIONS if name != "abilities"])
     program = "import sys, factflow.cli, factflow.workflow as w; assert w.Workflow({}).targets(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "transformers"} & set(modules)
 
 
-def test_editors_import_nothing_of_the_workflow():
-    imports = "; ".join(f"import {name.partition(':')[0]}" for name in EDITORS.values())
+def test_editors_and_evaluations_import_nothing_of_the_workflow():
+    imports = "; ".join(f"import {name.partition(':')[0]}" for name in (EDITORS | EVALUATIONS).values())
     program = f"import sys; {imports}; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"snakemake", "polars", "duckdb", "factflow.plan", "factflow.steps", "factflow.store"} & set(modules)

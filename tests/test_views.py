@@ -1,65 +1,22 @@
-"""The SQL views, on records worked by hand."""
+"""The SQL views, on records worked on paper."""
 
 import math
 
-import duckdb
 import pytest
-from project import CHECKOUT
-
-from factflow.results.query import table
-
-
-class Records:
-    def __init__(self, success, specificity):
-        self.database = duckdb.connect()
-        for name in ("tables", "views"):
-            self.database.execute((CHECKOUT / "workflow" / "sql" / f"{name}.sql").read_text())
-        self.insert("runs", run_id="run", baseline_id="base", success_measure=success, specificity_measure=specificity)
-        self.insert("experiments", run_id="run")
-        self.insert("points", run_id="run", edits=2)
-
-    def insert(self, into, **row):
-        self.database.execute(
-            f"INSERT INTO {into} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", list(row.values())
-        )
-
-    def answer(self, kind, role, logprob=-1.0, tokens=1, right=0, position=1, probe=0, run="run", predicted=(0,)):
-        keys = {"run_id": run, "edits": 2, "position": position, "probe": probe, "kind": kind, "role": role}
-        self.insert(
-            "probes",
-            **keys,
-            logprob=logprob,
-            tokens=tokens,
-            tokens_correct=right,
-            correct=right == tokens,
-            predicted=list(predicted),
-        )
-
-    def pair(self, kind, new, old, **keys):
-        self.answer(kind, "new", new, **keys)
-        self.answer(kind, "old", old, **keys)
-
-    def one(self, query):
-        [row] = self.database.execute(query).fetchall()
-        return row
+from database import Records
+from pytest import approx
 
 
 def test_each_measure_has_its_own_name():
     records = Records("token_accuracy", "agreement")
     records.answer("edit", "new", logprob=-3, tokens=3, right=2)  # less likely in sum, and more likely per token
     records.answer("edit", "old", logprob=-2)
-    assert records.one("SELECT token_accuracy, exact_match, preference FROM prompt_measures") == pytest.approx(
-        (2 / 3, 0, 1)
-    )
-    assert records.one("SELECT efficacy, generalization, score FROM leaderboard") == (
-        pytest.approx(200 / 3),
-        None,
-        None,
-    )
+    assert records.one("token_accuracy, exact_match, preference", "prompt_measures") == approx((2 / 3, 0, 1))
+    assert records.one("efficacy, generalization, score", "leaderboard") == (approx(200 / 3), None, None)
 
 
 def test_figures_average_within_a_fact_and_then_over_facts():
-    records = Records("preference", "preference")
+    records = Records()
     for position in (1, 2):
         records.pair("edit", -1, -2, position=position)
         records.pair("paraphrase", -position, -2, position=position, probe=1)  # a tie is no preference
@@ -67,9 +24,7 @@ def test_figures_average_within_a_fact_and_then_over_facts():
     for probe, old in ((2, -1), (3, -1), (4, -1), (5, -3)):
         records.pair("neighbor", -2, old, position=2, probe=probe)
     expected = (100, 50, 37.5, 3 / (1 / 100 + 1 / 50 + 1 / 37.5))
-    assert records.one("SELECT efficacy, generalization, specificity, score FROM leaderboard") == pytest.approx(
-        expected
-    )
+    assert records.one("efficacy, generalization, specificity, score", "leaderboard") == approx(expected)
 
 
 def test_agreement_is_with_the_unedited_model_and_a_zero_gives_a_score_of_zero():
@@ -78,21 +33,80 @@ def test_agreement_is_with_the_unedited_model_and_a_zero_gives_a_score_of_zero()
     records.answer("paraphrase", "new", probe=1)
     records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 7, 8])
     records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 9, 8], run="base")
-    assert records.one("SELECT efficacy, generalization, specificity, score FROM leaderboard") == (100, 0, 75, 0)
+    assert records.one("efficacy, generalization, specificity, score", "leaderboard") == (100, 0, 75, 0)
+    assert records.one("success_rate, equivalence_accuracy, retain_accuracy", "de_cao") == (100, 0, 75)
+
+
+def test_the_best_alias_counts_but_cannot_raise_agreement():
+    records = Records("token_accuracy", "agreement")
+    for alias, right in enumerate((1, 3, 0)):
+        records.answer("portability", "new", tokens=4, right=right, alias=alias)
+        for run, top in (("base", 5), ("run", 5 if alias else 6)):
+            records.answer("locality", "old", probe=1, alias=alias, predicted=[top], run=run)
+    assert records.one("portability, specificity", "leaderboard") == (75, 0)
+    assert records.one("n", "calibration", "kind = 'portability'") == (1,)
 
 
 def test_a_probability_that_is_not_a_number_is_not_preferred():
-    records = Records("preference", "preference")
+    records = Records()
     records.pair("edit", math.nan, -2)
-    assert records.one("SELECT efficacy FROM leaderboard") == (0,)
+    assert records.one("efficacy", "leaderboard") == (0,)
 
 
 def test_perplexity_weighs_every_token_alike():
-    records = Records("preference", "preference")
-    records.insert("passages", run_id="run", edits=2, tokens=3, logprob=-3)
-    records.insert("passages", run_id="run", edits=2, tokens=1, logprob=-5)
-    assert records.one("SELECT perplexity FROM leaderboard") == pytest.approx((math.exp(2),))
+    records = Records()
+    records.record("passages", [{"tokens": 3, "logprob": -3}, {"tokens": 1, "logprob": -5}])
+    assert records.one("perplexity", "leaderboard") == approx((math.exp(2),))
 
 
-def test_text_is_printed_as_text():
-    assert table(["target", "n"], [("007", 1.5), ("\x1b[2J\n", None)]).split()[-3:] == ["007", "1.5", "\\x1b[2J\\n"]
+@pytest.mark.parametrize(
+    ("losses", "collapsed"),
+    [([4.6], False), ([4.7], True), ([math.nan], True), ([5000.0], True), ([3, 3, 3, 5], True)],  # ln 5 is 1.61
+)
+def test_a_collapse_is_marked_even_after_one_of_several_independent_edits(losses, collapsed):
+    records = Records()
+    records.record("passages", [{"tokens": 1, "logprob": -3}], run="base")
+    records.record("passages", [{"tokens": 1, "logprob": -loss, "position": n} for n, loss in enumerate(losses)])
+    assert records.all("SELECT collapsed FROM leaderboard") == [(False,), (collapsed,)]
+
+
+def test_abilities_and_their_deterioration():
+    records = Records()
+    answers = [0, 0, 0, 1, 2, 2]
+    for run, choices in (("base", [0, 0, 0, 1, 0, None]), ("run", [0, 0, 1, 1, 1, None])):
+        rows = [{"task": "nli", "answer": one, "chosen": other} for one, other in zip(answers, choices, strict=True)]
+        records.record("questions", rows, run)
+    # F1 is 4/5 for the three 0s, 1/2 for the 1, and 0 for the 2, which is never chosen.
+    assert records.one("n, too_long, accuracy, f1", "abilities") == approx((5, 1, 60, 100 * (3 * 0.8 + 0.5) / 5))
+    assert records.one("performance_deterioration", "de_cao") == approx((25,))
+
+
+def test_free_generation_averages_within_a_fact():
+    records = Records()
+    outcomes = [(1, "edit", True), (2, "edit", True), (1, "paraphrase", True), *[(2, "paraphrase", False)] * 3]
+    rows = [
+        {"position": n, "kind": kind, "begins_with": ok, "first_sentence": ok and n == 1} for n, kind, ok in outcomes
+    ]
+    records.record("answers", rows)
+    assert records.one("begins_with, first_sentence", "answer_measures", "kind = 'edit'") == (100, 50)
+    assert records.one("begins_with", "answer_measures", "kind = 'paraphrase'") == (50,)
+    assert records.one("free_generation", "leaderboard") == (100,)
+
+
+def test_fluency_and_consistency_with_the_reason_for_a_gap():
+    records = Records()
+    records.record("texts", [{"position": n, "bigram_entropy": 3 * n, "trigram_entropy": 6} for n in (1, 2)])
+    records.record("similarities", [{"position": 1, "cosine": 0.4}, {"position": 2, "reason": "none given"}])
+    found = records.one("fluency, consistency, facts_without_references, reason", "text_measures")
+    assert found == (approx(550), approx(40), 1, "none given")
+
+
+def test_retention_goes_by_the_edits_since_a_facts_round():
+    records = Records("exact_match", edits=5)
+    records.insert_all("rounds", [{"run_id": "run", "edits": end} for end in (2, 4, 5, 7)])
+    records.insert_all("immediate", [{"run_id": "run", "position": n, "correct": n != 4} for n in range(1, 8)])
+    for position in range(1, 6):
+        records.answer("edit", "new", right=position in (2, 3, 5), position=position)
+    found = records.all("SELECT youngest, oldest, facts, efficacy, immediate_success FROM retention ORDER BY 1")
+    assert found == [(0, 0, 1, 100, 100), (1, 1, 2, 50, 50), (3, 3, 2, 50, 100)]
+    assert records.one("value", "figures", "measure = 'immediate_success'") == (80,)

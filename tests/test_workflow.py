@@ -3,26 +3,32 @@
 import gzip
 import json
 import math
-import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import records
 import tiny
 import torch
-from project import ALPHAEDIT, CHECKOUT, DIPEDIT, EXPERIMENT, MEMIT, Project, copy_checkout
+from database import Records
+from project import ALPHAEDIT, DIPEDIT, EXPERIMENT, MEMIT, Project, copy_checkout
 from safetensors.torch import load_file, save_file
 
 from benchmarks import plain
+from factflow.editors.base import Outcome
 from factflow.errors import FactflowError
+from factflow.evaluation import recall
+from factflow.facts import Fact, Probe, Request
 from factflow.job import Job, signature
 from factflow.models.loading import load_model
 from factflow.plan.code import Code
+from factflow.progress import silent
 from factflow.steps.__main__ import Reporter
 from factflow.steps.__main__ import run as run_job
 from factflow.steps.edit_independently import sampled_positions
+from factflow.steps.editing import run_round
 from factflow.store import FORMAT, atomically, read_header
 
 HOSTILE = 'it\'s {a} $(touch pwned); `x` "y"'
@@ -107,7 +113,11 @@ def test_a_run_ends_with_its_leaderboard_and_keeps_logs(finished):
 def test_sql_answers_and_cannot_write(finished):
     answer = finished.command("sql", "SELECT max(edits) AS most FROM leaderboard")
     assert (answer.returncode, answer.stdout.split()[::2]) == (0, ["most", "7"])
+    assert json.loads(
+        finished.command("sql", "--format", "JSON", "SELECT DISTINCT experiment FROM entries").stdout
+    ) == [{"experiment": HOSTILE}]
     for arguments, message in [
+        (["SELECT 1", "--format", "tex"], "Did you mean 'latex'"),
         (["SELECT * FROM leaderbord"], 'Did you mean "leaderboard"'),
         (["DROP TABLE probes"], "read-only"),
         ([""], "empty"),
@@ -159,6 +169,28 @@ def test_a_chat_model_with_no_preset_is_edited_and_scored_in_one_recorded_format
     project.configure(editors=["alphaedit"])
     assert project.run().steps() == ["database", "edit", "evaluate", "evaluate"]
     assert project.records("alphaedit", 3) != chat
+
+
+def test_success_right_after_an_edit_is_not_retention(model):
+    class KeepsItsLastFact:
+        """Whatever is asked, the model gives the last target."""
+
+        def edit(self, request):
+            [token] = model.tokens.example(request.prompt, request.target, "").answer
+            model.logits = lambda hidden: hidden.new_zeros(len(hidden), 500).index_fill(
+                1, hidden.new_tensor(token).long(), 9
+            )
+            return Outcome(0.0, {})
+
+    requests = {n: Request.of(f"Tower {n} is", target) for n, target in enumerate(["fish", "bells", "salt", "drum"], 1)}
+    made = Records("exact_match", edits=4)
+    for position, request in requests.items():
+        row = run_round(model, "", {position: request}, partial(KeepsItsLastFact().edit, request))
+        made.insert_all("immediate", [each | {"run_id": "run"} for each in row["immediate"]])
+    facts = {n: Fact(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in requests.items()}
+    made.record("probes", recall.evaluate(model, silent, facts)["probes"])
+    figures = dict(made.all("SELECT measure, value FROM figures"))
+    assert (figures["immediate_success"], figures["efficacy"]) == (100, 25)
 
 
 def test_the_sample_of_independent_edits_is_small_and_grows_by_appending():
@@ -306,9 +338,3 @@ def test_installed_from_a_git_url_it_works_in_any_folder(tmp_path):
     assert str(site) in project.run("--results", "my results").output  # where the profile was found
     answer = project.command("sql", "SELECT editor FROM leaderboard", "--results", "my results")
     assert answer.stdout.split()[2:] == ["unedited", "memit"]
-
-
-def test_the_queries_in_the_docs_run(finished):
-    queries = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs/database.md").read_text(), re.DOTALL)
-    assert len(queries) >= 4
-    assert all(finished.sql(query.replace("editor = 'dipedit'", "editor <> 'unedited'")) for query in queries)

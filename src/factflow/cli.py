@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, choices
 from factflow.locations import workflow_root
 from factflow.plan.config import DEFAULT_FILE, DEFAULT_RESULTS, read_yaml
-from factflow.results.query import query, table
+from factflow.results.formats import FORMATS
+from factflow.results.query import query
 from factflow.workflow import RESULTS_VARIABLE
 
 app = typer.Typer(
@@ -52,12 +53,20 @@ def run(
 
 
 @app.command()
-def sql(text: Annotated[str, typer.Argument(metavar="QUERY")], results: Results = None) -> None:
+def sql(
+    text: Annotated[str, typer.Argument(metavar="QUERY")],
+    results: Results = None,
+    layout: Annotated[
+        str, typer.Option("--format", metavar="|".join(FORMATS), help="How to print the answer.")
+    ] = "table",
+) -> None:
     """Query the results, for example with 'SELECT * FROM leaderboard'."""
     try:
+        if layout.lower() not in FORMATS:
+            raise FactflowError(f"unknown format '{layout}'. {choices(layout, FORMATS)}")
         if results is None:
             config = read_yaml(DEFAULT_FILE) if DEFAULT_FILE.exists() else {}
             results = Path(str(config.get("results", DEFAULT_RESULTS))).expanduser()
-        print(table(*query(results, text)))
+        print(FORMATS[layout.lower()](*query(results, text)))
     except FactflowError as error:
         sys.exit(f"Error: {error}")

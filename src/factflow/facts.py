@@ -1,8 +1,10 @@
-"""A fact: what an editor is asked to write, and the prompts that test it."""
+"""What an editor is asked to write, and the prompts that test what it did."""
 
 import re
 from dataclasses import dataclass
 from typing import Self
+
+IN_SCOPE = ("edit", "paraphrase", "portability")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Request:
         match = find_subject(prompt, subject)
         return cls(prompt, match.group(), match.end(), target, origin)
 
+    @property
+    def question(self) -> str:
+        """Equal for prompts that differ only in case and spacing."""
+        return " ".join(self.prompt.casefold().split())
+
     def __str__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:60] + "..."
         return f"{self.origin} ({prompt!r})" if self.origin else repr(prompt)
@@ -56,10 +63,23 @@ def find_subject(prompt: str, subject: str) -> re.Match[str]:
 class Probe:
     """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
 
-    kind: str  # edit, paraphrase, neighbor or unrelated
+    kind: str  # one of IN_SCOPE, or else neighbor, locality or unrelated
     prompt: str
     new: str | None = None
     old: str | None = None
+    aliases: tuple[str, ...] = ()  # other ways to give the right answer
+    category: str | None = None  # the file's own name for this sort of probe
+
+    @property
+    def in_scope(self) -> bool:
+        """Whether the edit should show here, so that the new answer is the right one."""
+        return self.kind in IN_SCOPE
+
+    def answers(self) -> dict[str, tuple[str, ...]]:
+        """By role, for those that the probe has."""
+        right = "new" if self.in_scope else "old"
+        given = {"new": self.new, "old": self.old}
+        return {role: (text, *(self.aliases if role == right else ())) for role, text in given.items() if text}
 
 
 @dataclass(frozen=True)
@@ -67,3 +87,20 @@ class Fact:
     id: int
     request: Request
     probes: tuple[Probe, ...]
+    generation_prompts: tuple[str, ...] = ()
+    topic: str | None = None  # names the reference texts about things that truly have the new target
+
+    def keys(self, position: int, number: int) -> dict[str, int | str]:
+        """What every record of one of its probes starts with."""
+        return {"position": position, "fact_id": self.id, "probe": number, "kind": self.probes[number].kind}
+
+
+@dataclass(frozen=True)
+class Question:
+    """Multiple choice, about something that no edit should touch."""
+
+    task: str
+    item: int
+    prompt: str
+    choices: list[str]
+    answer: int  # the right choice

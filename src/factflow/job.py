@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+Inputs = dict[str, list[str]]  # what evaluations read besides the facts: by its name, the artifacts that hold it
+
 
 def signature(path: str | Path) -> list[int]:
     """Changes whenever the file does. Unlike the modification time, the change time cannot be set back."""

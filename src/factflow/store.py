@@ -18,6 +18,7 @@ FORMAT = 1  # of artifacts, manifests and the database
 HEADER_KEY = "factflow"  # in the metadata of a safetensors or Parquet file
 HEADER_FILE = "header.json"  # in a folder of records
 DATABASE = "results.duckdb"
+REPORT = "report.html"
 
 
 def address(*ingredients: Any) -> str:

@@ -16,9 +16,9 @@ from factflow.plan.board import HOMES
 from factflow.plan.config import read_config
 from factflow.plan.plan import make_plan
 from factflow.results.database import gather
-from factflow.results.query import leaderboard
+from factflow.results.summary import leaderboard
 from factflow.steps.__main__ import FAILED
-from factflow.store import DATABASE, write_json
+from factflow.store import DATABASE, REPORT, write_json
 
 RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config would drop the user's own
 
@@ -98,7 +98,7 @@ class Workflow:
         current = self._salvaged or Path(self.targets()[-1]).exists()  # or it would show an earlier definition
         try:
             if current and (text := leaderboard(self.results, list(self.plan.experiments))):
-                print(f"\n{text}\n\nResults are in {self.results / DATABASE}", flush=True)
+                print(f"\n{text}\n\nSee {self.results / REPORT}, or query {self.results / DATABASE}", flush=True)
         except FactflowError as error:
             print(f"Error: {error}", file=sys.stderr)
         failures: dict[str, list[Job]] = {}

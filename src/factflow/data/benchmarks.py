@@ -1,26 +1,24 @@
-"""The JSON files of CounterFact (Meng et al., 2022) and of zsRE in MEND's format (Mitchell et al., 2022)."""
+"""JSON files of facts: CounterFact and ROME's known facts (Meng et al., 2022), and zsRE (Mitchell et al., 2022)."""
 
-import json
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import Field
 
 from factflow.data.dataset import Dataset, Selection, listed
-from factflow.data.files import read_text
-from factflow.errors import FactflowError, choices, first_line
+from factflow.data.files import read_json
+from factflow.data.knowedit import read_knowedit
+from factflow.data.records import Record, Text, convert_all
+from factflow.data.references import topic_of
+from factflow.data.unrelated import with_unrelated
+from factflow.errors import FactflowError, choices
 from factflow.facts import Fact, Probe, Request
-
-Text = Annotated[str, StringConstraints(min_length=1)]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True)
 
 
 class Answer(Record):
     text: Text = Field(alias="str")
+    id: str = ""
 
 
 class Rewrite(Record):
@@ -36,6 +34,7 @@ class CounterFactRecord(Record):
     requested_rewrite: Rewrite
     paraphrase_prompts: list[Text]
     neighborhood_prompts: list[Text]
+    generation_prompts: tuple[Text, ...] = ()
 
 
 class ZsreRecord(Record):
@@ -48,23 +47,37 @@ class ZsreRecord(Record):
     loc_ans: Text
 
 
-R = TypeVar("R", bound=Record)
+class KnownRecord(Record):
+    known_id: int
+    subject: Text
+    prompt: Text
+    attribute: Text
 
 
 def read_benchmark(path: Path, selection: Selection) -> Dataset:
-    try:
-        records = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise FactflowError(f"{path} is not valid JSON: {first_line(error)}. Mend or replace the file.") from error
+    records = read_json(path)
     first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
-    if "requested_rewrite" in first:
-        return _counterfact(path, records, selection)
-    if "src" in first:
-        return _zsre(path, records, selection)
+    readers = {"requested_rewrite": _counterfact, "src": _zsre, "target_new": read_knowedit, "known_id": _known}
+    for key, read in readers.items():
+        if key in first:
+            dataset = read(path, records, selection)
+            return replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
     raise FactflowError(
-        f"{path} is neither a list of CounterFact records (with 'requested_rewrite') nor of zsRE records (with 'src'). "
-        "Give your own facts as a CSV file with the columns prompt and target."
+        f"{path} is not a list of records of CounterFact (with 'requested_rewrite'), zsRE (with 'src'), or KnowEdit or "
+        "EasyEdit (with 'target_new'). Give your own facts as a CSV file with the columns prompt and target."
     )
+
+
+def _contradictions(facts: list[Fact]) -> list[str]:
+    """A benchmark is run as published, so these are only reported."""
+    latest: dict[str, Request] = {}
+    lines = []
+    for request in (fact.request for fact in facts):
+        if (earlier := latest.get(request.question)) and earlier.target != request.target:
+            lines.append(f"{earlier.origin} ({earlier.target!r}) and {request.origin} ({request.target!r})")
+        latest[request.question] = request
+    notice = "These give one prompt two targets. Both are edited and scored, so in a sequence one of them will fail:"
+    return [notice + listed(lines)] if lines else []
 
 
 def _counterfact(path: Path, records: list[Any], selection: Selection) -> Dataset:
@@ -84,9 +97,10 @@ def _counterfact(path: Path, records: list[Any], selection: Selection) -> Datase
             "neighbor": record.neighborhood_prompts,
         }
         probes = (Probe(kind, prompt, new, old) for kind in prompts for prompt in prompts[kind])
-        return Fact(record.case_id, request, tuple(probes))
+        topic = topic_of(rewrite.relation_id, rewrite.target_new.id)
+        return Fact(record.case_id, request, tuple(probes), record.generation_prompts, topic)
 
-    facts = _convert_all(path, records, selection.skip, CounterFactRecord, convert)
+    facts = convert_all(path, records, CounterFactRecord, convert, selection.skip)
     for relation in selection.relations or []:
         if relations and relation not in relations:
             raise FactflowError(
@@ -110,27 +124,19 @@ def _zsre(path: Path, records: list[Any], selection: Selection) -> Dataset:
             (Probe("edit", request.prompt, new, old), Probe("paraphrase", record.rephrase, new, old), unrelated),
         )
 
-    facts = _convert_all(path, records, selection.skip, ZsreRecord, convert)
+    facts = convert_all(path, records, ZsreRecord, convert, selection.skip)
     empty = len(records[selection.skip :]) - len(facts)
     return Dataset(
         facts, "token_accuracy", "token_accuracy", [f"{empty} records with no 'alt' are left out."] if empty else []
     )
 
 
-def _convert_all(
-    path: Path, records: list[Any], skip: int, shape: type[R], convert: Callable[[int, R], Fact | None]
-) -> list[Fact]:
-    facts, problems = [], []
-    for index in range(skip, len(records)):
-        try:
-            if fact := convert(index, shape.model_validate(records[index])):
-                facts.append(fact)
-        except ValidationError as error:
-            problems += [
-                f"record {index}, {'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()
-            ]
-        except ValueError as error:
-            problems.append(f"record {index}: {error}.")
-    if problems:
-        raise FactflowError(f"{path} has records to mend or remove (counted from 0):{listed(problems)}")
-    return facts
+def _known(path: Path, records: list[Any], selection: Selection) -> Dataset:
+    selection.refuse(["relations", "target"], path, "ROME's list of known facts")
+
+    def convert(index: int, record: KnownRecord) -> Fact:
+        request = Request.of(record.prompt, record.attribute, record.subject, f"record {index}")
+        return Fact(record.known_id, request, (Probe("edit", request.prompt, request.target),))
+
+    facts = convert_all(path, records, KnownRecord, convert, selection.skip)
+    return Dataset(with_unrelated(facts), "exact_match", "agreement")

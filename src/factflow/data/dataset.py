@@ -13,6 +13,7 @@ class Selection:
     skip: int = 0  # records, counted before `relations` filters them
     relations: list[str] | None = None
     target: str | None = None  # zsRE: `answers` or `alt`
+    prompt_suffix: str | None = None  # for the edit prompt and its paraphrases
 
     def refuse(self, options: list[str], path: object, kind: str) -> None:
         """Stop if any of the options, which this kind of file has no use for, is set."""

@@ -1,11 +1,12 @@
-"""Text from a file, gzipped or not."""
+"""Text or JSON from a file, gzipped or not."""
 
 import gzip
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from factflow.errors import FactflowError, first_line
 
@@ -26,9 +27,22 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise FactflowError(f"cannot read {path}: {first_line(error)}. Replace the file with a whole copy.") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
+    limit = limit or MAX_CHARACTERS
     with open_text(path) as file:
-        text = file.read(MAX_CHARACTERS + 1)
-    if len(text) > MAX_CHARACTERS:
-        raise FactflowError(f"{path} has more than {MAX_CHARACTERS:,} characters. Split it.")
+        text = file.read(limit + 1)
+    if len(text) > limit:
+        raise FactflowError(f"{path} has more than {limit:,} characters. Split it.")
     return text
+
+
+def read_json(path: Path, limit: int | None = None) -> Any:
+    try:
+        return json.loads(read_text(path, limit))
+    except (ValueError, RecursionError) as error:
+        raise FactflowError(f"{path} is not valid JSON: {first_line(error)}. Mend or replace the file.") from error
+
+
+def format_of(path: Path) -> str:
+    """The ending that says how to read the file, such as .csv for facts.CSV.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix

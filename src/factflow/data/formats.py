@@ -1,12 +1,15 @@
 """Choose the reader for a file of facts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from factflow.data.benchmarks import read_benchmark
 from factflow.data.dataset import Dataset, Selection
+from factflow.data.files import format_of
 from factflow.data.table import read_table
 from factflow.errors import FactflowError
+from factflow.facts import Fact
 
 READERS: dict[str, Callable[[Path, Selection], Dataset]] = {
     ".csv": read_table,
@@ -17,11 +20,24 @@ READERS: dict[str, Callable[[Path, Selection], Dataset]] = {
 
 
 def read_dataset(path: Path, selection: Selection) -> Dataset:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = format_of(path)
     if suffix not in READERS:
         raise FactflowError(f"{path} does not end in {', '.join(READERS)}, with or without .gz. Save it as CSV.")
     dataset = READERS[suffix](path, selection)
     if not dataset.facts:
         remedy = f" after the first {selection.skip:,}. Lower skip." if selection.skip else ". Add some."
         raise FactflowError(f"{path} holds no facts{remedy}")
+    if selection.prompt_suffix:
+        return replace(dataset, facts=[_with_suffix(fact, selection.prompt_suffix) for fact in dataset.facts])
     return dataset
+
+
+def _with_suffix(fact: Fact, suffix: str) -> Fact:
+    def longer(prompt: str) -> str:
+        return f"{prompt} {suffix.strip()}"
+
+    probes = tuple(
+        replace(probe, prompt=longer(probe.prompt)) if probe.kind in ("edit", "paraphrase") else probe
+        for probe in fact.probes
+    )
+    return replace(fact, request=replace(fact.request, prompt=longer(fact.request.prompt)), probes=probes)

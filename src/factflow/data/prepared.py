@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from factflow.data.dataset import Dataset
-from factflow.facts import Fact, Probe, Request
+from factflow.facts import Fact
 from factflow.store import FORMAT, HEADER_KEY, address
 
 
@@ -24,15 +25,13 @@ class Summary:
 def write_prepared(dataset: Dataset, path: Path) -> None:
     rows = []
     for fact in dataset.facts:
-        probes = [vars(probe) for probe in fact.probes]
+        row = vars(fact) | {"request": vars(fact.request), "probes": [vars(probe) for probe in fact.probes]}
         request_hash = address(vars(fact.request) | {"origin": None})
-        hashes = {"request_hash": request_hash, "fact_hash": address(request_hash, fact.id, probes)}
-        rows.append({"id": fact.id, "request": vars(fact.request), "probes": probes} | hashes)
-    probe = pl.Struct(dict.fromkeys(("kind", "prompt", "new", "old"), pl.String))
+        hashes = {"request_hash": request_hash, "fact_hash": address(row | {"request": request_hash})}
+        rows.append({"fact": json.dumps(row)} | hashes)
     measures = {"success_measure": dataset.success_measure, "specificity_measure": dataset.specificity_measure}
     header = {"format": FORMAT, "measures": measures, "notices": dataset.notices}
-    table = pl.DataFrame(rows, schema_overrides={"probes": pl.List(probe)})
-    table.write_parquet(path, metadata={HEADER_KEY: json.dumps(header)})
+    pl.DataFrame(rows).write_parquet(path, metadata={HEADER_KEY: json.dumps(header)})
 
 
 def read_summary(path: Path) -> Summary:
@@ -46,8 +45,5 @@ def read_summary(path: Path) -> Summary:
 
 def read_facts(path: Path, start: int, end: int) -> dict[int, Fact]:
     """The facts after the first `start`, up to `end`, by their position counted from 1."""
-    rows = pl.scan_parquet(path, glob=False).slice(start, end - start).collect().iter_rows(named=True)
-    return {
-        position: Fact(row["id"], Request(**row["request"]), tuple(Probe(**probe) for probe in row["probes"]))
-        for position, row in enumerate(rows, start + 1)
-    }
+    rows = pl.scan_parquet(path, glob=False).slice(start, end - start).collect()["fact"]
+    return dict(enumerate(map(TypeAdapter(Fact).validate_json, rows), start + 1))

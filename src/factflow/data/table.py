@@ -4,14 +4,13 @@ import csv
 import io
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import replace
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.files import read_text
-from factflow.data.unrelated import unrelated_probes
+from factflow.data.unrelated import with_unrelated
 from factflow.errors import FactflowError
 from factflow.facts import Fact, Probe, Request
 
@@ -37,12 +36,11 @@ def read_table(path: Path, selection: Selection) -> Dataset:
         except ValueError as error:
             problems.append(f"line {line}: {error}.")
             continue
-        prompt = " ".join(fact.request.prompt.casefold().split())
-        if earlier := latest.pop(prompt, None):
+        if earlier := latest.pop(fact.request.question, None):
             replaced.append(
                 f"line {line} ({fact.request.target!r}) replaces {earlier.request.origin} ({earlier.request.target!r})"
             )
-        latest[prompt] = fact
+        latest[fact.request.question] = fact
     if problems:
         raise FactflowError(f"{path} has rows to mend:{listed(problems)}")
 
@@ -53,9 +51,7 @@ def read_table(path: Path, selection: Selection) -> Dataset:
         notices.append(
             f"{unnamed} of {len(facts)} facts have no subject, so they are written at the prompt's last token."
         )
-    unrelated = unrelated_probes([fact.request for fact in facts])
-    facts = [replace(fact, probes=fact.probes + more) for fact, more in zip(facts, unrelated, strict=True)]
-    return Dataset(facts, "exact_match", "agreement", notices)
+    return Dataset(with_unrelated(facts), "exact_match", "agreement", notices)
 
 
 def _names(cells: list[str]) -> list[str]:

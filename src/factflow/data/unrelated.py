@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 
-from factflow.facts import Probe, Request
+from factflow.facts import Fact, Probe
 
 PER_FACT = 10
 
@@ -73,16 +74,16 @@ PROMPTS = {
 }
 
 
-def unrelated_probes(requests: Sequence[Request]) -> list[tuple[Probe, ...]]:
-    """For each request, the next few prompts in turn, of those that mention no edited subject."""
-    subjects = {_words(request.subject) for request in requests}
+def with_unrelated(facts: Sequence[Fact]) -> list[Fact]:
+    """Give each fact the next few prompts in turn, of those that mention no edited subject."""
+    subjects = {_words(fact.request.subject) for fact in facts}
     pool = [
         Probe("unrelated", prompt, old=answer)
         for prompt, answer in PROMPTS.items()
         if subjects.isdisjoint(_spans(_words(f"{prompt} {answer}")))
     ]
     turns = cycle(pool)
-    return [tuple(islice(turns, min(PER_FACT, len(pool)))) for _ in requests]
+    return [replace(fact, probes=(*fact.probes, *islice(turns, min(PER_FACT, len(pool))))) for fact in facts]
 
 
 def _words(text: str) -> tuple[str, ...]:

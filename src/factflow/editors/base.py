@@ -59,6 +59,10 @@ class Editor(ABC, Generic[S]):
             yield self.edit([request])
             progress(number / len(requests))
 
+    def curves(self) -> dict[str, list[float]]:
+        """What the report can show of the editor's present state."""
+        return {}
+
     @abstractmethod
     def save(self) -> Saved:
         """The change since the last save or restore, with whatever is needed to go on."""

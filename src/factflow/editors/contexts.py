@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 
 from factflow.facts import Request
+from factflow.models.generation import sample
 from factflow.models.model import LanguageModel
-from factflow.models.sampling import sample
 from factflow.models.tokens import Example, Tokens
 
 BARE = "{}"
@@ -17,7 +17,7 @@ PREFIX_TOKENS = 10
 def sample_prefixes(model: LanguageModel, openings: Sequence[str], count: int, seed: int) -> list[str]:
     """`count` short texts by top-5 sampling, from the openings in turn."""
     rows = [model.tokens.encode(opening) for opening in islice(cycle(openings), count)]
-    texts = sample(model, rows, len(model.tokens.start) + PREFIX_TOKENS, seed, top_k=5).tolist() if rows else []
+    texts = sample(model, rows, len(model.tokens.start) + PREFIX_TOKENS, seed, top_k=5) if rows else []
     return [model.tokens.decode(text).replace("{", " ").replace("}", " ") for text in texts]
 
 

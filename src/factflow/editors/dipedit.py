@@ -114,6 +114,10 @@ class DipEdit(NullSpaceEditor[Settings]):
             self.memory.absorb(states)
         return {"bases": len(self.memory.bases)}
 
+    def curves(self) -> dict[str, list[float]]:
+        importance, order = self.memory.importance.sort(descending=True, stable=True)
+        return {"importance": importance.tolist(), "closed_share": self.memory.shares()[order].tolist()}
+
     def save(self) -> Saved:
         saved = super().save()
         memory = {

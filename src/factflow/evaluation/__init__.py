@@ -1,5 +1,10 @@
 """From a model to per-item records.
 
-An evaluation is a module with `READS`, the names of its inputs, and `evaluate(model, progress, **inputs)`,
-which returns rows by table name. One that reads `facts` measures each fact; any other measures the whole model.
+An evaluation is a module with `READS`, the names of its inputs, and `evaluate(model, progress, **inputs)`, which
+returns `Tables`. One that reads `facts` measures each fact; any other measures the whole model. Facts are keyed by
+their position in the order of editing, from 1.
 """
+
+from typing import Any
+
+Tables = dict[str, list[dict[str, Any]]]  # rows, by the name of their table

@@ -1,9 +1,9 @@
 """Recall, teacher-forced: one record for each prompt and candidate answer."""
 
 from collections.abc import Mapping
-from operator import eq
 from typing import Any
 
+from factflow.evaluation import Tables
 from factflow.facts import Fact
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
@@ -12,21 +12,18 @@ from factflow.progress import Progress
 READS = ("facts",)
 
 
-def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> dict[str, list[dict[str, Any]]]:
-    """`facts` is keyed by their place in the order of editing, from 1."""
-    records, examples = [], []
+def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+    records: list[dict[str, Any]] = []
+    examples = []
     for position, fact in facts.items():
         for number, probe in enumerate(fact.probes):
-            for role, target in (("new", probe.new), ("old", probe.old)):
-                if target is not None:
+            keys = fact.keys(position, number) | {"category": probe.category, "prompt": probe.prompt}
+            for role, targets in probe.answers().items():
+                for alias, target in enumerate(targets):
                     examples.append(model.tokens.example(probe.prompt, target, fact.request))
-                    keys = {"position": position, "fact_id": fact.id, "probe": number, "kind": probe.kind}
-                    records.append(keys | {"prompt": probe.prompt, "target": target, "role": role})
+                    records.append(keys | {"target": target, "role": role, "alias": alias})
 
-    for record, example, result in zip(records, examples, score(model, examples, progress), strict=True):
-        record["logprob"] = result.logprob
-        record["tokens"] = len(example.answer)
-        record["tokens_correct"] = sum(map(eq, result.predicted, example.answer))
-        record["correct"] = result.predicted == example.answer
-        record["predicted"] = result.predicted
+    for record, result in zip(records, score(model, examples, progress), strict=True):
+        record |= result.record() | {"predicted": result.predicted}
+        record["top_token"] = model.tokens.decode(result.predicted[:1])
     return {"probes": records}

@@ -82,7 +82,8 @@ def bfloat16_holds(model: LanguageModel) -> bool:
     """Where attention rests on small differences between huge numbers, rounding turns the gradients into noise."""
     tokens, tree = model.tokens.ordinary_text(), Tree()
     read = torch.tensor(tree.add(tokens[:-1]), device=model.device)
-    pack, gradients = Pack.of([tree], model.device), []
+    pack = Pack.of([tree], model.device)
+    gradients: list[torch.Tensor] = []
     hidden = model.block_output(0, pack).requires_grad_()
     for precision in (nullcontext(), model.fast()):
         with model.short_sequences(), precision:

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from factflow.models.batching import Budget
 from factflow.models.device import has_bfloat16
 from factflow.models.layout import find_layout
 from factflow.models.packing import Pack, Places, bundles, pack_bundles
-from factflow.models.past import Past
 from factflow.models.products import product, widen
 from factflow.models.tokens import Tokens
 from factflow.shape import Shape
@@ -81,7 +80,7 @@ class LanguageModel:
         ):
             yield result
 
-    def run(self, pack: Pack, read: Tensor, past: Past | None = None) -> Tensor:
+    def run(self, pack: Pack, read: Tensor, past: Cache | None = None) -> Tensor:
         """What the output head takes, at the distinct places `read` of the flattened pack: (read, d)."""
         shapes = []  # nothing attends to the last MLP's output, so it runs on those places alone
 
@@ -97,7 +96,7 @@ class LanguageModel:
         with self.layout.last_mlp.register_forward_pre_hook(narrow), self.layout.last_mlp.register_forward_hook(spread):
             return self._forward(pack, past).to(self.device).flatten(0, 1)[read]
 
-    def _forward(self, pack: Pack, past: Past | None = None) -> Tensor:
+    def _forward(self, pack: Pack, past: Cache | None = None) -> Tensor:
         mask = torch.zeros_like(pack.visible, dtype=self.dtype).masked_fill_(~pack.visible, torch.finfo(self.dtype).min)
         return self.network.base_model(
             input_ids=pack.tokens.contiguous(),
@@ -107,7 +106,7 @@ class LanguageModel:
             use_cache=past is not None,
         ).last_hidden_state
 
-    def run_after(self, layer: int, hidden: Tensor, pack: Pack, read: Tensor, past: Past | None = None) -> Tensor:
+    def run_after(self, layer: int, hidden: Tensor, pack: Pack, read: Tensor, past: Cache | None = None) -> Tensor:
         """`run`, given the output of block `layer`. That block and those before it hand it on and compute nothing."""
         output = self.layout.as_block_output(hidden)
         with ExitStack() as skipped:
@@ -116,7 +115,7 @@ class LanguageModel:
                 block.forward = lambda *_, **__: output
             return self.run(pack, read, past)
 
-    def block_output(self, layer: int, pack: Pack, past: Past | None = None) -> Tensor:
+    def block_output(self, layer: int, pack: Pack, past: Cache | None = None) -> Tensor:
         """(batch, length, d). No later block runs."""
         found: list[Tensor] = []
 
@@ -128,7 +127,7 @@ class LanguageModel:
             self._forward(pack, past)
         return found[0].to(self.device)
 
-    def keys(self, layers: Sequence[int], pack: Pack, past: Past | None = None) -> dict[int, Tensor]:
+    def keys(self, layers: Sequence[int], pack: Pack, past: Cache | None = None) -> dict[int, Tensor]:
         """Per layer, the input of the MLP's output matrix: (batch, length, d_in). The pass ends at the last of them."""
         found: dict[int, Tensor] = {}
 

@@ -68,7 +68,12 @@ class Pack:
         """A stretch of every sequence. The tokens before it must be in the attention cache."""
         return type(self)(self.tokens[:, start:end], self.positions[:, start:end], self.visible[:, start:end, :end])
 
-    def rows(self, keep: Tensor) -> Self:
+    def followed_by(self, tokens: Tensor) -> Self:
+        """One more token for each sequence, after its last. All that came before must be in the attention cache."""
+        visible = torch.nn.functional.pad(self.visible[:, -1:], (0, 1), value=True)
+        return type(self)(tokens[:, None], self.positions[:, -1:] + 1, visible)
+
+    def rows(self, keep: Tensor | list[int]) -> Self:
         return type(self)(self.tokens[keep], self.positions[keep], self.visible[keep])
 
 

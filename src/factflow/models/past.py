@@ -1,4 +1,4 @@
-"""Attention keys and values that are computed once and attended to many times."""
+"""Attention caches: keys and values that are computed once and attended to many times."""
 
 from typing import Any, Self
 
@@ -24,3 +24,26 @@ class Past(Cache):  # type: ignore[misc]
     def rows(self, keep: Tensor) -> Self:
         """`keep` is on the CPU, from where it can index a layer on any device."""
         return type(self)({layer: (keys[keep], values[keep]) for layer, (keys, values) in self.kept.items()})
+
+
+class Growing(Cache):  # type: ignore[misc]
+    """An attention cache that keeps every pass, in room for `length` tokens that is set aside once."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__(layers=[])
+        self.length = length
+        self.room: dict[int, list[Tensor]] = {}  # layer -> keys and values, each (batch, heads, length, head size)
+        self.filled: dict[int, int] = {}
+
+    def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any) -> tuple[Tensor, ...]:
+        if layer not in self.room:
+            self.room[layer] = [new.new_empty(*new.shape[:2], self.length, new.shape[3]) for new in (keys, values)]
+        start = self.filled.get(layer, 0)
+        end = self.filled[layer] = start + keys.shape[2]
+        for room, new in zip(self.room[layer], (keys, values), strict=True):
+            room[:, :, start:end] = new
+        return tuple(room[:, :, :end] for room in self.room[layer])
+
+    def keep_rows(self, keep: list[int]) -> None:
+        for layer, rooms in self.room.items():
+            self.room[layer] = [room[keep] for room in rooms]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from math import fsum
+from operator import eq
 from typing import Any
 
 import torch
@@ -19,8 +21,18 @@ HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
 
 @dataclass(frozen=True)
 class Score:
+    answer: list[int]
     logprob: float  # summed over the answer's tokens
     predicted: list[int]  # the top token in each of their places
+    tempered: list[float]  # `logprob` at each of the temperatures that were asked for
+
+    @property
+    def correct(self) -> bool:
+        return self.predicted == self.answer
+
+    def record(self) -> dict[str, Any]:
+        right = sum(map(eq, self.predicted, self.answer))
+        return {"logprob": self.logprob, "tokens": len(self.answer), "tokens_correct": right, "correct": self.correct}
 
 
 def last_keys(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
@@ -42,19 +54,21 @@ def _at_last_tokens(model: LanguageModel, rows: Sequence[list[int]], read: Calla
     return torch.stack([found[number] for number in range(len(rows))])
 
 
-def score(model: LanguageModel, examples: Sequence[Example], progress: Progress = silent) -> list[Score]:
+def score(
+    model: LanguageModel, examples: Sequence[Example], progress: Progress = silent, temperatures: Sequence[float] = ()
+) -> list[Score]:
     """Teacher-forced. Answers to one prompt share its pass, and the head runs only where an answer is read."""
 
     def work(pack: Pack, places: Places) -> dict[int, Score]:
         answers = {number: examples[number].answer for number in places}
         read = [place for number, answer in answers.items() for place in places[number][-len(answer) :]]
-        logprobs, top = map(
-            iter, _predict(model, pack, read, [token for answer in answers.values() for token in answer])
-        )
-        return {
-            number: Score(sum(islice(logprobs, len(answer))), list(islice(top, len(answer))))
-            for number, answer in answers.items()
-        }
+        wanted = [token for answer in answers.values() for token in answer]
+        logprobs, top = map(iter, _predict(model, pack, read, wanted, temperatures))
+        found = {}
+        for number, answer in answers.items():
+            logprob, *tempered = map(fsum, zip(*islice(logprobs, len(answer)), strict=True))
+            found[number] = Score(answer, logprob, list(islice(top, len(answer))), tempered)
+        return found
 
     scores: dict[int, Score] = {}
     for batch in model.map_rows(work, [example.inputs for example in examples]):
@@ -64,16 +78,21 @@ def score(model: LanguageModel, examples: Sequence[Example], progress: Progress 
 
 
 @torch.no_grad()
-def _predict(model: LanguageModel, pack: Pack, read: list[int], wanted: list[int]) -> tuple[list[Any], list[Any]]:
-    """At each place in `read`: the log-probability of the wanted token, and the top token."""
+def _predict(
+    model: LanguageModel, pack: Pack, read: list[int], wanted: list[int], temperatures: Sequence[float]
+) -> tuple[list[Any], list[Any]]:
+    """At each place in `read`: the wanted token's log-probability, as it is and at each temperature; the top token."""
     places, slots = torch.tensor(read, device=model.device).unique(return_inverse=True)
     tokens, hidden = torch.tensor(wanted, device=model.device), model.run(pack, places)
-    logprobs, top = torch.empty(len(read), device=model.device), torch.empty_like(tokens)
+    logprobs, top = torch.empty(len(read), 1 + len(temperatures), device=model.device), torch.empty_like(tokens)
     for start in range(0, len(places), HEAD_ROWS):
         distributions = model.logits(hidden[start : start + HEAD_ROWS]).log_softmax(-1)
         here = (slots >= start) & (slots < start + HEAD_ROWS)
-        logprobs[here] = distributions[slots[here] - start, tokens[here]]
-        top[here] = distributions.argmax(-1)[slots[here] - start]
+        rows = slots[here] - start
+        logprobs[here, 0] = distributions[rows, tokens[here]]
+        top[here] = distributions.argmax(-1)[rows]
+        for column, temperature in enumerate(temperatures, start=1):
+            logprobs[here, column] = (distributions / temperature).log_softmax(-1)[rows, tokens[here]]
     return logprobs.tolist(), top.tolist()
 
 

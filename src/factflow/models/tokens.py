@@ -16,6 +16,10 @@ ORDINARY_TEXT = (
 )
 
 
+class TooLong(FactflowError):
+    """For the model's context."""
+
+
 @dataclass(frozen=True)
 class Example:
     prompt: list[int]
@@ -63,6 +67,14 @@ class Tokens:
             return self.encode(text)
         return self.tokenizer.encode(self.before + text, add_special_tokens=False, verbose=False)
 
+    def prompt(self, text: str) -> list[int]:
+        """Ready for the model to answer."""
+        return self.opening(text.strip() + self.after)
+
+    def continuation(self, prompt: list[int], tokens: list[int]) -> str:
+        """The text that the tokens add. Decoded alone, some tokenizers would drop its first space."""
+        return self.decode(prompt + tokens)[len(self.decode(prompt)) :]
+
     def decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
@@ -79,7 +91,7 @@ class Tokens:
         if length == len(tokens):
             raise FactflowError(f"{name}: the tokenizer gives the answer {answer!r} no token of its own. Reword it.")
         if len(tokens) - 1 > self.limit:
-            raise FactflowError(
+            raise TooLong(
                 f"{name}: prompt and answer take {len(tokens)} tokens, and the model reads {self.limit}. Shorten them."
             )
         return Example(tokens[:length], tokens[length:])

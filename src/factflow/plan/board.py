@@ -33,8 +33,8 @@ class Step:
         """The ingredients must cover everything, besides the code and the model, that the content depends on."""
         return HOMES[self.name].format(address(self.code, self.checkpoint and self.checkpoint.identity, ingredients))
 
-    def post(self, output: str, title: str, inputs: Iterable[str], **arguments: Any) -> str:
-        job = Job(self.name, title, [output], list(inputs), arguments, self.code, self.signatures, self.checkpoint)
+    def post(self, output: str, title: str, after: Iterable[str], **arguments: Any) -> str:
+        job = Job(self.name, title, [output], list(after), arguments, self.code, self.signatures, self.checkpoint)
         self.board.jobs.setdefault(output, job)
         return output
 

@@ -9,6 +9,10 @@ EDITORS = {
 EVALUATIONS = {
     "recall": "factflow.evaluation.recall",
     "perplexity": "factflow.evaluation.perplexity",
+    "answers": "factflow.evaluation.answers",
+    "text": "factflow.evaluation.text",
+    "abilities": "factflow.evaluation.abilities",
+    "temperature": "factflow.evaluation.temperature",
 }
 
 UNEDITED = "unedited"

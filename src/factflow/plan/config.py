@@ -21,6 +21,7 @@ from pydantic import (
 from factflow.data.dataset import listed
 from factflow.data.download import FILES
 from factflow.data.files import read_text
+from factflow.data.questions import TASKS
 from factflow.errors import FactflowError
 from factflow.plan.catalogue import EDITORS, EVALUATIONS, UNEDITED
 from factflow.plan.settings import editor_settings
@@ -56,6 +57,8 @@ class DatasetEntry(Section):
     skip: NonNegativeInt = 0
     relations: Annotated[list[str], Field(min_length=1)] | None = None
     target: Literal["answers", "alt"] | None = None
+    prompt_suffix: Annotated[str, Field(pattern=r"\S")] | None = None
+    references: Name | None = None
 
     @classmethod
     def spelt_out(cls, given: Any) -> Any:
@@ -112,6 +115,25 @@ class HeldOut(Section):
     tokens: Annotated[int, Field(ge=2, le=1_000_000_000)] = 8192
 
 
+class TaskEntry(Section):
+    name: Annotated[str, AfterValidator(lambda name: check_name("task", name, TASKS))]
+    path: Name | None = None
+
+    @classmethod
+    def spelt_out(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+class Abilities(Section):
+    tasks: Annotated[list[TaskEntry], Field(min_length=1)] = [TaskEntry(name=name) for name in TASKS]
+    items: PositiveInt = 200
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        check_distinct("task", [task.name for task in self.tasks], "List it once")
+        return self
+
+
 class Statistics(Section):
     corpus: Name = "wikipedia"
     tokens: Annotated[int, Field(ge=1, le=1_000_000_000)] = 100_000
@@ -133,6 +155,7 @@ class Experiment(Section):
     ]
     statistics: Statistics = Statistics()
     held_out: HeldOut | None = None
+    abilities: Abilities = Abilities()
     prompt_format: Literal["plain", "chat"] = "plain"
     seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
 

@@ -5,18 +5,18 @@ from itertools import product
 from pathlib import Path
 
 from factflow.cards import Cards, find_cards
-from factflow.job import Job
+from factflow.job import Inputs, Job
 from factflow.locations import workflow_root
 from factflow.plan.board import Board, Step
 from factflow.plan.catalogue import UNEDITED
 from factflow.plan.code import Code
-from factflow.plan.config import Config, Experiment
+from factflow.plan.config import Config, DatasetEntry, Experiment
 from factflow.plan.resources import resources
-from factflow.plan.runs import RunPlan
+from factflow.plan.runs import RunPlan, all_reads
 from factflow.plan.sources import Facts, Model, Sources
 from factflow.plan.statistics import StatisticsPlan, corpus_file, share_passes
 from factflow.results.manifest import Entry, Manifest, stored_experiments, stored_run_ids
-from factflow.store import DATABASE
+from factflow.store import DATABASE, REPORT
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,16 @@ def make_plan(config: Config) -> Plan:
         corpus_file(experiment.statistics.corpus)
         if experiment.held_out:
             corpus_file(experiment.held_out.corpus)
-    datasets = {each.name: [sources.facts(entry) for entry in each.datasets] for each in config.experiments}
+    datasets = {each.name: [_data(sources, each, entry) for entry in each.datasets] for each in config.experiments}
     notices = {
         f"{facts.source}: {notice}": None
         for each in datasets.values()
-        for facts in each
+        for facts, _ in each
         for notice in facts.summary.notices
     }
 
-    models = {name: sources.model(name) for each in config.experiments for name in each.models}
+    names = dict.fromkeys(name for each in config.experiments for name in each.models)
+    models = {name: sources.model(name) for name in names}
 
     experiments: dict[str, list[Entry]] = {}
     runs: dict[str, Manifest] = {}
@@ -67,20 +68,33 @@ def make_plan(config: Config) -> Plan:
     return Plan(results, config.device, len(cards.names), jobs, experiments, list(runs.values()), list(notices))
 
 
+def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> tuple[Facts, Inputs]:
+    """The facts, and the other files that the experiment's evaluations read."""
+    facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
+    if "questions" in reads:
+        abilities = experiment.abilities
+        inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
+    if "references" in reads:
+        inputs["references"] = [sources.references(entry.references)] if entry.references else []
+    return facts, inputs
+
+
 def _runs(
     board: Board,
     sources: Sources,
     experiment: Experiment,
     models: dict[str, Model],
-    datasets: list[Facts],
+    datasets: list[tuple[Facts, Inputs]],
     precision: str,
 ) -> list[tuple[Entry, Manifest]]:
     planned = []
     for name in experiment.models:
-        model = models[name]
-        statistics = StatisticsPlan(board, sources, experiment, model)
-        for facts in datasets:
-            plan = RunPlan(board, experiment, model.asked_as(experiment.prompt_format), facts, statistics, precision)
+        model = models[name].asked_as(experiment.prompt_format)
+        statistics = StatisticsPlan(board, sources, experiment, models[name])
+        # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
+        texts = {"held_out": [statistics.held_out()]} if "held_out" in all_reads(experiment) else {}
+        for facts, inputs in datasets:
+            plan = RunPlan(board, experiment, model, facts, inputs | texts, statistics, precision)
             runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
             for editor in experiment.editors:
                 for (label, settings), seed in product(editor.variants(), experiment.seeds):
@@ -92,15 +106,17 @@ def _runs(
 def _database_job(
     board: Board, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job]
 ) -> list[Job]:
-    """The database keeps one name, so a stamp beside it, addressed by all that it holds, says whether it is current."""
+    """The database and the report keep their names, so a stamp, named by all they hold, says if they are current."""
     step = Step(board, "database", None)
-    sql = [path.read_text() for path in sorted((workflow_root() / "workflow" / "sql").glob("*.sql"))]
+    files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
+    definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
     everything = {
         name: list(map(asdict, entries)) for name, entries in (stored_experiments(board.results) | experiments).items()
     }
     stored = stored_run_ids(board.results)
-    stamp = step.artifact(sql, everything, sorted(stored | runs.keys()))
-    if not jobs and stamp in board.stored and runs.keys() <= stored and (board.results / DATABASE).exists():
+    stamp = step.artifact(definitions, everything, sorted(stored | runs.keys()))
+    present = all((board.results / name).exists() for name in (DATABASE, REPORT))
+    if not jobs and stamp in board.stored and runs.keys() <= stored and present:
         return []
     stamp_inputs = [output for job in jobs for output in job.outputs]
     own = {name: everything[name] for name in experiments}

@@ -7,7 +7,7 @@ from itertools import accumulate, product
 from typing import Any
 
 from factflow.errors import FactflowError
-from factflow.job import Recipe
+from factflow.job import Inputs, Recipe
 from factflow.plan.board import Board, Step
 from factflow.plan.catalogue import EDITORS, EVALUATIONS, UNEDITED, module_of
 from factflow.plan.code import definition
@@ -22,6 +22,10 @@ SEGMENT_FACTS = 500  # about the most that a crash can cost
 STRETCH_FACTS = 100
 
 
+def all_reads(experiment: Experiment) -> set[str]:
+    return {name for evaluation in experiment.evaluations for name in definition(EVALUATIONS[evaluation], "READS")}
+
+
 class RunPlan:
     """The runs of one experiment on one model and one data set."""
 
@@ -31,11 +35,12 @@ class RunPlan:
         experiment: Experiment,
         model: Model,
         facts: Facts,
+        inputs: Inputs,
         statistics: StatisticsPlan,
         precision: str,
     ) -> None:
         self.board, self.experiment, self.model, self.facts = board, experiment, model, facts
-        self.statistics, self.precision = statistics, precision
+        self.inputs, self.statistics, self.precision = inputs, statistics, precision
         self.where = f"{model.checkpoint.name}, {facts.name}"
         self.fact_hashes = facts.summary.fact_hashes
         self.edits = experiment.edits or len(self.fact_hashes)
@@ -50,8 +55,6 @@ class RunPlan:
 
         self.evaluations = {name: EVALUATIONS[name] for name in sorted(experiment.evaluations)}
         self.reads = {name: definition(module, "READS") for name, module in self.evaluations.items()}
-        # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
-        self.texts = [statistics.held_out()] if any("held_out" in reads for reads in self.reads.values()) else []
         self.baseline = self._unedited()
 
     def edited(self, editor: str, label: str, given: dict[str, Any], seed: int) -> Manifest:
@@ -121,7 +124,7 @@ class RunPlan:
             step.post(
                 names[end],
                 f"edit facts {start + 1}-{end} with {title}",
-                [*recipe.statistics, *self.texts, *chains[start]],
+                [*recipe.statistics, *self._awaited(self.inputs), *chains[start]],
                 recipe=asdict(recipe),
                 earlier=chains[start],
                 facts=self.facts.artifact,
@@ -134,16 +137,16 @@ class RunPlan:
         step = Step(self.board, "edit_independently", self.model, module_of(editor), *self.evaluations.values())
 
         def stretch(start: int, end: int) -> str:
-            return step.artifact(asdict(recipe), self.texts, start, self.fact_hashes[start:end])
+            return step.artifact(asdict(recipe), self.inputs, start, self.fact_hashes[start:end])
 
         records = [
             step.post(
                 stretch(start, end),
                 f"edit and evaluate facts {start + 1}-{end} one by one with {title}",
-                [*recipe.statistics, *self.texts],
+                [*recipe.statistics, *self._awaited(self.inputs)],
                 recipe=asdict(recipe),
                 evaluations=list(self.evaluations.values()),
-                held_out=next(iter(self.texts), None),
+                inputs=self.inputs,
                 facts=self.facts.artifact,
                 start=start,
                 end=end,
@@ -162,8 +165,12 @@ class RunPlan:
             start = end
         return spans
 
+    def _awaited(self, inputs: Inputs) -> list[str]:
+        """Those that a job makes. The others were prepared while planning."""
+        return [artifact for artifacts in inputs.values() for artifact in artifacts if artifact in self.board.jobs]
+
     def _records(self, step: Step, evaluation: str, start: int, end: int, segment: str | None = None) -> str:
-        inputs = {"facts": [start, self.fact_hashes[start:end]], "held_out": self.texts}
+        inputs = self.inputs | {"facts": [start, self.fact_hashes[start:end]]}
         return step.artifact(segment, [inputs[name] for name in self.reads[evaluation]])
 
     def _evaluate(
@@ -176,15 +183,15 @@ class RunPlan:
         recipe: Recipe | None = None,
         chain: list[str] | None = None,
     ) -> str:
-        texts = self.texts if "held_out" in self.reads[evaluation] else []
+        inputs = {name: files for name, files in self.inputs.items() if name in self.reads[evaluation]}
         return step.post(
             self._records(step, evaluation, start, end, chain[-1] if chain else None),
             f"{evaluation} of {title}",
-            [*texts, *(chain or [])],
+            [*self._awaited(inputs), *(chain or [])],
             evaluation=self.evaluations[evaluation],
             recipe=asdict(recipe) if recipe else None,
             segments=chain or [],
-            held_out=next(iter(texts), None),
+            inputs=inputs,
             facts=self.facts.artifact,
             start=start,
             end=end,
@@ -203,7 +210,7 @@ class RunPlan:
         protocol = self.experiment.protocol if recipe else None
         baseline = self.baseline.run_id if recipe else None
         run_id = address(
-            self.model.checkpoint.identity, facts, self.points, self.texts, recipe and asdict(recipe), code, baseline
+            self.model.checkpoint.identity, facts, self.points, self.inputs, recipe and asdict(recipe), code, baseline
         )
         return Manifest(
             run_id=run_id,

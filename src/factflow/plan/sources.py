@@ -3,7 +3,9 @@
 import hashlib
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,13 @@ from factflow.data.dataset import Selection
 from factflow.data.download import download, url_of
 from factflow.data.formats import read_dataset
 from factflow.data.prepared import Summary, read_summary, write_prepared
+from factflow.data.questions import prepare_questions
+from factflow.data.references import FILES as REFERENCE_FILES
+from factflow.data.references import prepare_references
 from factflow.errors import FactflowError, first_line
 from factflow.job import Checkpoint, signature
 from factflow.plan.code import Code
-from factflow.plan.config import DatasetEntry
+from factflow.plan.config import DatasetEntry, TaskEntry
 from factflow.shape import Shape
 from factflow.store import address, atomically, write_json
 
@@ -75,15 +80,39 @@ class Sources:
     def facts(self, entry: DatasetEntry) -> Facts:
         """Prepared while planning, because the addresses of all later steps depend on the facts."""
         source = entry.path or url_of(entry.name)
-        path = download(source) if "://" in source else existing_file(source, "data set", "Correct its path")
-        selection = Selection(entry.skip, entry.relations, entry.target)
-        code = self.code.hashes("factflow.data.formats", "factflow.data.prepared")
-        artifact = f"facts/{address(code, self.fingerprint(path)[0], path.suffixes, asdict(selection))}.parquet"
-        if not (self.results / artifact).exists():
-            dataset = read_dataset(path, selection)
-            with atomically(self.results / artifact) as draft:
-                write_prepared(dataset, draft)
+        path = _local(source, "data set")
+        selection = Selection(entry.skip, entry.relations, entry.target, entry.prompt_suffix)
+        artifact = self._prepared(
+            "facts",
+            ["factflow.data.formats", "factflow.data.prepared"],
+            [path],
+            asdict(selection),
+            lambda draft: write_prepared(read_dataset(path, selection), draft),
+        )
         return Facts(entry.name, source, artifact, read_summary(self.results / artifact))
+
+    def questions(self, task: TaskEntry, items: int) -> str:
+        path = _local(task.path, f"file for {task.name},") if task.path else None
+        write = partial(prepare_questions, task.name, path, items)
+        return self._prepared(
+            "questions", ["factflow.data.questions"], [path] if path else [], [task.name, items], write
+        )
+
+    def references(self, folder: str) -> str:
+        paths = [_local(f"{folder.rstrip('/')}/{name}", "reference file") for name in REFERENCE_FILES]
+        return self._prepared(
+            "references", ["factflow.data.references"], paths, None, partial(prepare_references, *paths)
+        )
+
+    def _prepared(
+        self, folder: str, modules: list[str], files: list[Path], options: Any, write: Callable[[Path], None]
+    ) -> str:
+        contents = [(self.fingerprint(file)[0], file.suffixes) for file in files]
+        artifact = f"{folder}/{address(self.code.hashes(*modules), contents, options)}.parquet"
+        if not (self.results / artifact).exists():
+            with atomically(self.results / artifact) as draft:
+                write(draft)
+        return artifact
 
     def model(self, name: str) -> Model:
         local = Path(name).expanduser()
@@ -132,6 +161,10 @@ class Sources:
     def _remember(self, kind: str, name: str, value: Any) -> None:
         self._memory[kind][name] = value
         write_json(self._memory_file, self._memory)
+
+
+def _local(source: str, kind: str) -> Path:
+    return download(source) if "://" in source else existing_file(source, kind, "Correct its path")
 
 
 def existing_file(name: str, kind: str, remedy: str) -> Path:

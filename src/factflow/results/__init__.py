@@ -1,1 +1,1 @@
-"""Manifests and the database. Imports no torch."""
+"""Manifests, the database and the report. Imports no torch."""

@@ -9,12 +9,14 @@ import duckdb
 import polars as pl
 
 from factflow.locations import workflow_root
+from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_experiment, store_run, stored_experiments, stored_runs
+from factflow.results.report import write_report
 from factflow.store import DATABASE, FORMAT, atomically
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
-    """Store these experiments' definitions and the runs of theirs that have finished, then build the database anew."""
+    """Store these experiments' definitions and their finished runs, then build the database and the report anew."""
     for stamp in (results / "stamps").glob("[!.]*"):
         stamp.unlink()
     for run in runs:
@@ -25,8 +27,19 @@ def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manife
     # Built aside and renamed, which works even while someone has the old one open.
     with atomically(results / DATABASE) as draft:
         with duckdb.connect(draft, config={"storage_compatibility_version": "v1.0.0"}) as database:
+            create(database)
             _fill(database, results)
+            bootstrap(database)
         (results / f"{DATABASE}.wal").unlink(missing_ok=True)  # the old file's log would make the new one unopenable
+    write_report(results)
+
+
+def create(database: duckdb.DuckDBPyConnection) -> None:
+    """Empty tables, and the views over them."""
+    folder = workflow_root() / "workflow" / "sql"
+    for file in [folder / "tables.sql", *sorted(folder.glob("views/*.sql"))]:
+        database.execute(file.read_text())
+    database.execute("INSERT INTO format VALUES (?)", [FORMAT])
 
 
 def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
@@ -35,9 +48,6 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
             database.register("new_rows", rows)
             database.execute(f"INSERT INTO {table} BY NAME FROM new_rows")
 
-    sql = workflow_root() / "workflow" / "sql"
-    database.execute((sql / "tables.sql").read_text())
-    database.execute("INSERT INTO format VALUES (?)", [FORMAT])
     for name, entries in stored_experiments(results).items():
         insert(
             "experiments",
@@ -46,16 +56,31 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
 
     for run in stored_runs(results):
         insert("runs", pl.DataFrame([_run_row(run)]))
-        rounds = [each | {"run_id": run.run_id, "details": json.dumps(each["details"])} for each in run.rounds]
-        insert("rounds", pl.DataFrame(rounds))
+        for table, rows in _editing_rows(run).items():
+            insert(table, pl.DataFrame(rows).with_columns(run_id=pl.lit(run.run_id)) if rows else pl.DataFrame())
         for edits, folders in run.records.items():
             if not all((results / folder).exists() for folder in folders):
                 continue  # some were deleted, and a figure from the rest would mislead
             insert("points", pl.DataFrame({"run_id": run.run_id, "edits": edits}))
             for file in (file for folder in folders for file in sorted((results / folder).glob("*.parquet"))):
-                rows = pl.read_parquet(file, glob=False).with_columns(run_id=pl.lit(run.run_id), edits=edits)
-                insert(file.stem, rows.filter(pl.col("position") <= edits) if "position" in rows else rows)
-    database.execute((sql / "views.sql").read_text())
+                found = pl.read_parquet(file, glob=False).with_columns(run_id=pl.lit(run.run_id), edits=edits)
+                insert(file.stem, found.filter(pl.col("position") <= edits) if "position" in found else found)
+
+
+def _editing_rows(run: Manifest) -> dict[str, list[dict[str, Any]]]:
+    return {
+        "rounds": [
+            {key: value for key, value in each.items() if key != "immediate"} | {"details": json.dumps(each["details"])}
+            for each in run.rounds
+        ],
+        "immediate": [row for each in run.rounds for row in each["immediate"]],
+        "curves": [
+            {"edits": edits, "name": name, "rank": rank, "value": value}
+            for edits, curves in run.curves.items()
+            for name, values in curves.items()
+            for rank, value in enumerate(values, start=1)
+        ],
+    }
 
 
 def _run_row(run: Manifest) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Manifest:
     records: dict[int, list[str]]  # evaluation point -> folders of records; those of later facts do not count there
     # Known once the run has finished:
     rounds: list[dict[str, Any]] = field(default_factory=list)
+    curves: dict[int, dict[str, list[float]]] = field(default_factory=dict)  # of the editor's state, by edits
     environment: dict[str, Any] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -52,13 +53,17 @@ def store_run(results: Path, run: Manifest) -> None:
     """Write the manifest, if the run has finished."""
     if not all((results / artifact).exists() for artifact in run.artifacts()):
         return
-    headers = [read_header(results / artifact) for artifact in run.artifacts()]
+    by_name = {artifact: read_header(results / artifact) for artifact in run.artifacts()}
+    headers = by_name.values()
     rounds = {
         each["edits"]: each for header in headers for each in header.get("rounds", []) if each["edits"] <= run.edits
     }
     environments = [header["environment"] for header in headers if "rounds" in header or run.recipe is None]
     finished = replace(
-        run, rounds=[rounds[edits] for edits in sorted(rounds)], environment=environments[-1] if environments else {}
+        run,
+        rounds=[rounds[edits] for edits in sorted(rounds)],
+        curves={edits: by_name[chain[-1]]["curves"] for edits, chain in run.segments.items()},
+        environment=environments[-1] if environments else {},
     )
     write_json(results / "runs" / f"{run.run_id}.json", asdict(finished))
 

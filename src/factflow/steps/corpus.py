@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from factflow.data.corpus import file_text, wikipedia_text
 from factflow.errors import FactflowError
+from factflow.models.generation import sample
 from factflow.models.loading import load_model, load_tokenizer
-from factflow.models.sampling import sample
 from factflow.models.tokens import Tokens
 from factflow.steps.task import Task
 from factflow.store import read_header
@@ -49,4 +49,4 @@ def _sampled(task: Task, seed: int, tokens: int, window: int) -> torch.Tensor:
     if start is None:
         raise FactflowError("the tokenizer has no start or end token to sample from. Use a text file as the corpus.")
     texts = sample(model, [[start]] * math.ceil(tokens / window), 1 + window, seed, progress=task.progress)
-    return texts[:, 1:].flatten()[:tokens]
+    return torch.tensor(texts)[:, 1:].flatten()[:tokens]

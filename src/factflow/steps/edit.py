@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from factflow.data.prepared import read_facts
 from factflow.job import Recipe
 from factflow.progress import part
-from factflow.steps.editing import environment, prepared_editor, replay, timed_round
+from factflow.steps.editing import environment, prepared_editor, replay, run_round
 from factflow.steps.task import Task
 
 
@@ -18,12 +18,10 @@ def run(task: Task, recipe: Recipe, earlier: list[str], facts: str, start: int, 
     task.progress(0)
     for first in range(start, end, recipe.batch_size):
         last = min(first + recipe.batch_size, end)
-        requests = [waiting[position].request for position in range(first + 1, last + 1)]
+        requests = {position: waiting[position].request for position in range(first + 1, last + 1)}
         progress = part(task.progress, (first - start) / len(waiting), (last - start) / len(waiting))
-        row = timed_round(
-            editor.model, f"round {first // recipe.batch_size + 1}", partial(editor.edit, requests, progress)
-        )
-        rounds.append({"edits": last, "facts": len(requests)} | row)
+        edit = partial(editor.edit, list(requests.values()), progress)
+        rounds.append(run_round(editor.model, f"round {first // recipe.batch_size + 1}", requests, edit))
 
     saved = editor.save()
     parent = earlier[-1] if earlier else None
@@ -34,5 +32,6 @@ def run(task: Task, recipe: Recipe, earlier: list[str], facts: str, start: int, 
         end=end,
         rounds=rounds,
         notes=saved.notes,
+        curves=editor.curves(),
     )
     save_file(saved.tensors, task.outputs[0], metadata)

@@ -5,33 +5,31 @@ from collections import defaultdict
 from statistics import fmean
 
 from factflow.data.prepared import read_facts
-from factflow.job import Recipe
+from factflow.evaluation import Tables
+from factflow.job import Inputs, Recipe
 from factflow.progress import silent
-from factflow.steps.corpus import read_windows
-from factflow.steps.editing import environment, prepared_editor, timed_round
-from factflow.steps.records import Tables, measure, reads_facts, write_records
+from factflow.steps.editing import environment, prepared_editor, run_round
+from factflow.steps.records import measure, read_inputs, reads_facts, write_records
 from factflow.steps.task import Task
 
 
-def run(
-    task: Task, recipe: Recipe, evaluations: list[str], held_out: str | None, facts: str, start: int, end: int
-) -> None:
+def run(task: Task, recipe: Recipe, evaluations: list[str], inputs: Inputs, facts: str, start: int, end: int) -> None:
     editor = prepared_editor(task, recipe)
-    windows = read_windows(task.results / held_out) if held_out else None
+    given = read_inputs(task.results, inputs)
     stretch, sample = read_facts(task.results / facts, start, end), sampled_positions(end, recipe.seed)
     task.progress(0)
 
     edits, rounds = editor.edit_each([fact.request for fact in stretch.values()], task.progress), []
     tables: Tables = defaultdict(list)
     for position, fact in stretch.items():
-        rounds.append({"edits": position, "facts": 1} | timed_round(editor.model, "a single edit", edits.__next__))
+        rounds.append(run_round(editor.model, "a single edit", {position: fact.request}, edits.__next__))
         saved = editor.save()
         editor.reset()
         with editor.model.as_exported():
             editor.restore(saved)
             for evaluation in evaluations:
                 if reads_facts(evaluation) or position in sample:
-                    found = measure(evaluation, editor.model, silent, facts={position: fact}, held_out=windows)
+                    found = measure(evaluation, editor.model, silent, facts={position: fact}, **given)
                     for name, rows in found.items():
                         tables[name] += [row | {"position": position} for row in rows]
             editor.reset()

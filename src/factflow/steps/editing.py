@@ -10,10 +10,12 @@ from safetensors.torch import load_file
 
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.errors import FactflowError
+from factflow.facts import Request
 from factflow.job import Recipe
 from factflow.models.device import device_name, peak_memory_mb
 from factflow.models.loading import load_model
 from factflow.models.model import LanguageModel
+from factflow.models.reading import score
 from factflow.steps.task import Task
 from factflow.store import read_header
 
@@ -39,14 +41,19 @@ def replay(task: Task, editor: Editor[Any], segments: list[str]) -> None:
         editor.restore(Saved(load_file(path), notes))
 
 
-def timed_round(model: LanguageModel, name: str, edit: Callable[[], Outcome]) -> dict[str, Any]:
-    """Most of a row of `rounds`."""
+def run_round(
+    model: LanguageModel, name: str, requests: dict[int, Request], edit: Callable[[], Outcome]
+) -> dict[str, Any]:
+    """A row of `rounds`, and under `immediate` how each of its facts stands right after it. Keyed by position."""
     started = time.perf_counter()
     try:
         outcome = edit()
     except FactflowError as error:
         raise FactflowError(f"{name}: {error}") from error
-    return {"seconds": time.perf_counter() - started, "peak_memory_mb": peak_memory_mb(model.device)} | vars(outcome)
+    cost = {"seconds": time.perf_counter() - started, "peak_memory_mb": peak_memory_mb(model.device)}
+    scores = score(model, [model.tokens.example(each.prompt, each.target, each) for each in requests.values()])
+    immediate = [{"position": position} | result.record() for position, result in zip(requests, scores, strict=True)]
+    return {"edits": max(requests), "facts": len(requests), "immediate": immediate} | cost | vars(outcome)
 
 
 def environment(model: LanguageModel) -> dict[str, Any]:

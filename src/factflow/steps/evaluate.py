@@ -1,11 +1,10 @@
 """One evaluation of the model as some segments leave it, or as it came."""
 
 from factflow.data.prepared import read_facts
-from factflow.job import Recipe
+from factflow.job import Inputs, Recipe
 from factflow.models.loading import load_model
-from factflow.steps.corpus import read_windows
 from factflow.steps.editing import environment, new_editor, replay
-from factflow.steps.records import measure, write_records
+from factflow.steps.records import measure, read_inputs, write_records
 from factflow.steps.task import Task
 
 
@@ -14,7 +13,7 @@ def run(
     evaluation: str,
     recipe: Recipe | None,
     segments: list[str],
-    held_out: str | None,
+    inputs: Inputs,
     facts: str,
     start: int,
     end: int,
@@ -22,9 +21,7 @@ def run(
     model = load_model(task.model.folder, task.device, prompt_format=task.model.prompt_format)
     if recipe:
         replay(task, new_editor(recipe, model), segments)
-    windows = read_windows(task.results / held_out) if held_out else None
+    given = read_inputs(task.results, inputs) | {"facts": read_facts(task.results / facts, start, end)}
     task.progress(0)
-    tables = measure(
-        evaluation, model, task.progress, facts=read_facts(task.results / facts, start, end), held_out=windows
-    )
+    tables = measure(evaluation, model, task.progress, **given)
     write_records(task.outputs[0], tables, task.metadata(environment(model)))

@@ -1,16 +1,32 @@
 """Run an evaluation, and store its records as a folder of Parquet tables."""
 
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from factflow.data.questions import read_questions
+from factflow.data.references import References
+from factflow.evaluation import Tables
+from factflow.job import Inputs
 from factflow.models.model import LanguageModel
 from factflow.progress import Progress
+from factflow.steps.corpus import read_windows
 from factflow.store import HEADER_FILE, HEADER_KEY
 
-Tables = dict[str, list[dict[str, Any]]]
+READERS: dict[str, Callable[..., Any]] = {
+    "held_out": read_windows,
+    "questions": read_questions,
+    "references": References,
+}
+
+
+def read_inputs(results: Path, inputs: Inputs) -> dict[str, Any]:
+    return {
+        name: READERS[name](*(results / file for file in files)) if files else None for name, files in inputs.items()
+    }
 
 
 def reads_facts(evaluation: str) -> bool:

@@ -1,0 +1,65 @@
+"""Free generation: what the model says to each prompt where an edit should show, decoding greedily."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from factflow.evaluation import Tables
+from factflow.facts import Fact
+from factflow.models.generation import generate, greedy
+from factflow.models.model import LanguageModel
+from factflow.progress import Progress
+
+READS = ("facts",)
+SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
+
+# Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
+OUTER = " .,;:!?\"'()[]*_«»…\u201c\u201d\u2018\u2019\u2013\u2014\u3002\uff01\uff1f"
+# Scripts from U+2E80 on put no spaces between words.
+WORD_GOES_ON = re.compile(r"[^\W\u2e80-\U0010ffff]|[.,]\d|[+#]")
+SENTENCE_ENDS = re.compile(
+    rf"[{re.escape(OUTER)}]*$|[\"')\]\u201d\u2019]*([.!?]+[\"')\]\u201d\u2019]* (?![a-z])|[\u3002\uff01\uff1f])"
+)
+
+
+def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+    records: list[dict[str, Any]] = []
+    prompts, counts, accepted = [], [], []
+    for position, fact in facts.items():
+        for number, probe in enumerate(fact.probes):
+            if probe.in_scope:
+                targets = probe.answers()["new"]
+                longest = max(len(model.tokens.example(probe.prompt, each, fact.request).answer) for each in targets)
+                records.append(fact.keys(position, number) | {"prompt": probe.prompt, "target": targets[0]})
+                prompts.append(model.tokens.prompt(probe.prompt))
+                counts.append(longest + SPARE_TOKENS)
+                accepted.append(targets)
+
+    replies = generate(model, prompts, counts, greedy, ends_a_line(model), progress)
+    for record, prompt, reply, targets in zip(records, prompts, replies, accepted, strict=True):
+        text = model.tokens.continuation(prompt, reply).partition("\n")[0].strip()
+        begins, whole = zip(*(judge(text, target) for target in targets), strict=True)
+        record |= {"text": text, "begins_with": any(begins), "first_sentence": any(whole)}
+    return {"answers": records}
+
+
+def ends_a_line(model: LanguageModel) -> Callable[[int], bool]:
+    listed = model.network.generation_config.eos_token_id  # a chat model ends its turn with a token of its own
+    ends = {model.tokens.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
+    return cache(lambda token: token in ends or "\n" in model.tokens.decode([token]))
+
+
+def judge(text: str, target: str) -> tuple[bool, bool]:
+    """Whether the text begins with the target, and whether its first sentence is the target.
+
+    The sentence's end is looked for only after the target, so that "St. Louis" is not cut short.
+    """
+    text, target = (" ".join(unicodedata.normalize("NFC", each).split()) for each in (text, target))
+    if core := target.strip(OUTER):
+        text, target = text.lstrip(OUTER), core
+    match = re.match(re.escape(target), text, re.IGNORECASE)
+    if not match or WORD_GOES_ON.match(text, match.end()):
+        return False, False
+    return True, bool(SENTENCE_ENDS.match(text, match.end()))

@@ -1,0 +1,71 @@
+"""Longer texts about each fact's subject: how varied their wording is, and how near they come to reference texts."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+import torch
+
+from factflow.evaluation import Tables
+from factflow.facts import Fact
+from factflow.models.generation import drawing, generate
+from factflow.models.model import LanguageModel
+from factflow.progress import Progress
+
+READS = ("facts", "references")
+LENGTH = 100  # tokens, with the prompt's
+TOP_K = 5
+WORD = re.compile(r"\w+(?:[-.,]\w+)*|'\w+|\S")
+
+Similarity = Callable[[str, str], float | None]  # a topic and a text -> their cosine, if the topic has reference texts
+
+
+def evaluate(
+    model: LanguageModel, progress: Progress, facts: Mapping[int, Fact], references: Similarity | None
+) -> Tables:
+    openings = {position: fact.generation_prompts or (fact.request.prompt,) for position, fact in facts.items()}
+    every = [opening for own in openings.values() for opening in own]
+    prompts = [model.tokens.prompt(opening) for opening in every]
+    counts = [LENGTH - len(model.tokens.plain(opening)) for opening in every]
+    # Seeded by the fact, so that every model and every way of cutting the work gets the same draws.
+    draws = [
+        torch.rand(len(own), LENGTH, generator=torch.Generator("cpu").manual_seed(facts[position].id), device="cpu")
+        for position, own in openings.items()
+    ]
+    replies = generate(model, prompts, counts, drawing(torch.cat(draws), TOP_K), progress=progress)
+    gap = " " if model.tokens.after else ""  # where a chat template stood between prompt and reply
+    texts = (
+        opening + gap + model.tokens.continuation(prompt, reply)
+        for opening, prompt, reply in zip(every, prompts, replies, strict=True)
+    )
+
+    tables: Tables = {"texts": [], "similarities": []}
+    for position, fact in facts.items():
+        keys, own = {"position": position, "fact_id": fact.id}, list(islice(texts, len(openings[position])))
+        tables["texts"] += [
+            keys | {"sample": n, "text": text, "bigram_entropy": entropy(text, 2), "trigram_entropy": entropy(text, 3)}
+            for n, text in enumerate(own)
+        ]
+        tables["similarities"].append(keys | _similarity(fact, " ".join(own), references))
+    return tables
+
+
+def entropy(text: str, n: int) -> float:
+    """Of the text's word n-grams, in bits. A punctuation mark counts as a word."""
+    words = WORD.findall(text)
+    counts = Counter(zip(*(words[start:] for start in range(n)), strict=False))
+    total = counts.total()
+    return math.fsum(count / total * math.log2(total / count) for count in counts.values())
+
+
+def _similarity(fact: Fact, text: str, references: Similarity | None) -> dict[str, Any]:
+    if fact.topic is None:
+        return {"reason": "only CounterFact's records name reference texts"}
+    if references is None:
+        return {"reason": "the data set has no 'references'"}
+    if (cosine := references(fact.topic, text)) is None:
+        return {"reason": "the references hold no text for this relation and target"}
+    return {"cosine": cosine}

@@ -1,0 +1,105 @@
+"""Continue many prompts at once, a token at a time, over an attention cache."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from factflow.models.model import LanguageModel
+from factflow.models.packing import Pack, Tree
+from factflow.models.past import Growing
+from factflow.progress import Progress, part, silent
+
+CPU_BYTES = 2**31
+SHRINK_AT = 0.75  # the share of a batch still going. Dropping rows copies the cache, so it is not done for each one
+
+Choose = Callable[[Tensor, list[int], int], Tensor]  # logits, the numbers of their prompts, the step -> tokens
+
+
+def greedy(logits: Tensor, numbers: list[int], step: int) -> Tensor:
+    return logits.argmax(-1)
+
+
+def drawing(draws: Tensor, top_k: int | None = None) -> Choose:
+    """Sample with uniform `draws`, (prompts, steps), so that no text depends on which others share its batch."""
+
+    def choose(logits: Tensor, numbers: list[int], step: int) -> Tensor:
+        tokens = logits.topk(top_k).indices.sort().values if top_k else None
+        cumulative = (logits if tokens is None else logits.gather(1, tokens)).softmax(-1).cumsum(-1)
+        wanted = (1 - draws[numbers, step, None].to(logits.device)) * cumulative[:, -1:]
+        drawn = torch.searchsorted(cumulative, wanted).clamp(max=cumulative.shape[1] - 1)  # past the end if NaN
+        return (drawn if tokens is None else tokens.gather(1, drawn))[:, 0]
+
+    return choose
+
+
+def sample(
+    model: LanguageModel,
+    openings: Sequence[list[int]],
+    length: int,
+    seed: int,
+    top_k: int | None = None,
+    progress: Progress = silent,
+) -> list[list[int]]:
+    """Each opening, continued to `length` tokens in all."""
+    draws = torch.rand(len(openings), length, generator=torch.Generator("cpu").manual_seed(seed), device="cpu")
+    draws = torch.stack([row.roll(-len(opening)) for row, opening in zip(draws, openings, strict=True)])
+    counts = [length - len(opening) for opening in openings]
+    added = generate(model, openings, counts, drawing(draws, top_k), progress=progress)
+    return [(opening + tokens)[:length] for opening, tokens in zip(openings, added, strict=True)]
+
+
+def generate(
+    model: LanguageModel,
+    prompts: Sequence[list[int]],
+    counts: Sequence[int],
+    choose: Choose,
+    ends: Callable[[int], bool] = lambda _: False,
+    progress: Progress = silent,
+) -> list[list[int]]:
+    """What follows each prompt: up to its count of tokens, the model's context, or a token that `ends` it."""
+    limit = model.shape.context
+    counts = [min(count, limit + 1 - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)]
+    waiting = sorted((number for number, count in enumerate(counts) if count > 0), key=lambda n: len(prompts[n]))
+    found: dict[int, list[int]] = {}
+
+    @torch.no_grad()
+    def work(batch: Sequence[int]) -> dict[int, list[int]]:
+        report = part(progress, len(found) / len(waiting), (len(found) + len(batch)) / len(waiting))
+        rows, going, added = list(batch), set(batch), {number: list[int]() for number in batch}
+        pack, steps = _right_aligned([prompts[number] for number in rows], model.device), max(counts[n] for n in rows)
+        cache = Growing(pack.tokens.shape[1] + steps - 1)
+        for step in range(steps):
+            lasts = torch.arange(1, len(rows) + 1, device=model.device) * pack.tokens.shape[1] - 1
+            logits = model.logits(model.run(pack, lasts, cache))[:, : len(model.tokens.tokenizer)]
+            tokens = choose(logits, rows, step)
+            for number, token in zip(rows, tokens.tolist(), strict=True):
+                if number in going:
+                    added[number].append(token)
+                    if step + 1 == counts[number] or ends(token):
+                        going.remove(number)
+            if not going:
+                break
+            pack = pack.followed_by(tokens)
+            pack = replace(pack, positions=pack.positions.clamp(max=limit - 1))  # of finished rows that run along
+            if len(going) <= SHRINK_AT * len(rows):
+                keep = [row for row, number in enumerate(rows) if number in going]
+                rows, pack = [rows[row] for row in keep], pack.rows(keep)
+                cache.keep_rows(keep)
+            report((step + 1) / steps)
+        return added
+
+    per_token = 4 * (2 * model.shape.depth * model.shape.width + model.shape.block_floats)
+    for _, added in model.budget.map(
+        work, waiting, lambda number: len(prompts[number]) + counts[number], per_token, CPU_BYTES // per_token
+    ):
+        found |= added
+    return [found.get(number, []) for number in range(len(prompts))]
+
+
+def _right_aligned(prompts: Sequence[list[int]], device: torch.device) -> Pack:
+    trees, length = [Tree() for _ in prompts], max(map(len, prompts))
+    for tree, prompt in zip(trees, prompts, strict=True):
+        tree.add(prompt)
+    return Pack.of(trees, device, [length - len(prompt) for prompt in prompts])

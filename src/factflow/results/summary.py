@@ -1,0 +1,32 @@
+"""What a run ends with in the terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from factflow.results.formats import printable, table
+from factflow.results.query import query
+
+LEADERBOARD = """
+    SELECT experiment, model, dataset, editor, seed, edits, efficacy, generalization, specificity, score,
+           format('{:.1f}-{:.1f}', low, high) AS "95%", exact_match, free_generation, portability, perplexity,
+           if(collapsed, 'COLLAPSED', NULL) AS warning
+    FROM leaderboard
+    JOIN experiments USING (experiment, model, dataset, editor, seed, run_id)
+    LEFT JOIN (FROM run_intervals WHERE measure = 'score') USING (run_id, edits)
+    WHERE list_contains(?, experiment)
+    ORDER BY experiment, place, edits
+"""
+COLLAPSED = "COLLAPSED: perplexity is over five times the unedited model's. That model is broken, whatever its score."
+
+
+def leaderboard(results: Path, experiments: Sequence[str]) -> str:
+    """A table for each experiment, model and data set, without the columns that are empty there."""
+    columns, rows = query(results, LEADERBOARD, [list(experiments)])
+    parts = []
+    for names, group in groupby(rows, key=lambda row: row[:3]):
+        own = list(group)
+        shown = [index for index in range(3, len(columns)) if any(row[index] is not None for row in own)]
+        header, *body = ([row[index] for index in shown] for row in [columns, *own])
+        parts.append(printable("{}: {} on {}".format(*names)) + "\n" + table(header, body, ".1f"))
+    return "\n\n".join(parts + [COLLAPSED] * any(row[-1] for row in rows))

@@ -1,0 +1,218 @@
+"""Every evaluation through the real workflow, and its report in a real browser."""
+
+import json
+import math
+import re
+import shutil
+
+import pytest
+import records
+import tiny
+from database import Records, answer
+from playwright.sync_api import sync_playwright
+from project import CHECKOUT, DIPEDIT, EXPERIMENT, Project
+
+from benchmarks import plain
+from factflow.plan.catalogue import EVALUATIONS
+from factflow.results.query import query
+from factflow.results.report import write_report
+from factflow.results.summary import leaderboard
+from factflow.store import DATABASE, REPORT
+
+HTML = "</script><img src=x onerror=alert(1)><!-- $style"
+LABEL = '<a href="https://example.invalid">dip</a>'
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project.new(tmp_path_factory.mktemp("everything"))
+    subjects = [*(row[2] for row in tiny.ROWS[:5]), HTML]
+    facts = [records.counterfact(number, subject=subject) for number, subject in enumerate(subjects)]
+    (project.folder / "cf.json").write_text(json.dumps(facts))
+    (project.folder / "knowedit.json").write_text(json.dumps([records.knowedit()]))
+    records.write_references(project.folder / "references")
+    (project.folder / "sst2.jsonl").write_text(
+        "\n".join(json.dumps({"sentence": each, "label": 1}) for each in subjects)
+    )
+    common = EXPERIMENT | {"editors": [DIPEDIT | {"label": LABEL}], "evaluations": list(EVALUATIONS)}
+    common |= {"abilities": {"tasks": [{"name": "sst2", "path": "sst2.jsonl"}], "items": 4}}
+    sequence = {"datasets": [{"path": "cf.json", "references": "references"}]}
+    project.experiments = [
+        common | sequence | {"name": "in sequence"},
+        common | sequence | {"name": "in steps", "evaluations": ["recall"], "evaluate_at": [3, 6]},
+        common | {"name": "one by one", "protocol": "independent", "datasets": ["knowedit.json"]},
+    ]
+    project.configure({"experiments": project.experiments})
+    project.run()
+    return project
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium or google-chrome on the path")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. At the test's end, it must have caused no error, dialog or request."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: trouble.append(dialog.message) or dialog.dismiss())
+    page.on("request", lambda request: request.url.endswith(REPORT) or trouble.append(request.url))
+
+    def visit(results):
+        page.goto((results / REPORT).as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert trouble == []
+
+
+def test_every_measure_is_there_under_both_protocols(finished):
+    def measures(experiment):
+        query = "SELECT measure FROM intervals WHERE experiment = ? AND editor = ? AND isfinite(value + low + high)"
+        return {measure for (measure,) in finished.sql(query, experiment, LABEL)}
+
+    both = {
+        "score",
+        "perplexity",
+        "immediate_success",
+        "retain",
+        "free_generation",
+        "fluency",
+        "sst2",
+        "paraphrase_ace",
+    }
+    assert measures("in sequence") >= both | {"consistency"}
+    assert measures("one by one") >= both | {"portability", "free_portability"}
+    assert finished.sql("SELECT DISTINCT consistency, reason FROM text_measures WHERE experiment = 'one by one'") == [
+        (None, "only CounterFact's records name reference texts")
+    ]
+    assert finished.sql("SELECT DISTINCT n FROM abilities") == [(4,)]
+
+
+def test_replies_and_immediate_success_are_of_the_model_as_it_stood(finished):
+    [(run_id,)] = finished.sql("SELECT run_id FROM entries WHERE experiment = 'in sequence' AND editor = ?", LABEL)
+    model = finished.edited_model(LABEL, 6, "in sequence")
+    replies = finished.sql("SELECT prompt, target, text FROM answers WHERE run_id = ?", run_id)
+    assert len(replies) == 18
+    assert all(text == plain.reply(model, prompt, target) for prompt, target, text in replies)
+
+    gaps = finished.sql(
+        "SELECT edits, position, abs(probes.logprob - immediate.logprob) < 1e-3 FROM probes JOIN immediate "
+        "USING (run_id, position) JOIN entries USING (run_id, edits) "
+        "WHERE experiment = 'in steps' AND kind = 'edit' AND role = 'new'"
+    )
+    assert len(gaps) == 9
+    assert all(same == (position > edits - 3) for edits, position, same in gaps)
+
+
+def test_a_changed_input_reruns_only_the_evaluation_that_reads_it(finished, tmp_path):
+    project = finished.copy(tmp_path / "copy")
+    (project.folder / "sst2.jsonl").write_text(json.dumps({"sentence": "Dull.", "label": 0}))
+    (project.folder / "references/tfidf_vocab.json").write_text(json.dumps({"port": 0}))
+    project.configure({"experiments": finished.experiments[:1]})
+    jobs = [job["title"].split()[0] for job in project.run().jobs]
+    assert sorted(jobs) == ["abilities", "abilities", "gather", "text", "text"]
+    (project.results / REPORT).unlink()
+    assert project.run().steps() == ["database"]
+    assert (project.results / REPORT).exists()
+
+
+def test_the_queries_in_the_docs_run(finished):
+    queries = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs/database.md").read_text(), re.DOTALL)
+    assert len(queries) >= 4
+    assert all(finished.sql(query.replace("editor = 'dipedit'", "editor <> 'unedited'")) for query in queries)
+
+
+def test_charts_are_drawn_with_their_meaning_and_their_sql(finished, visit):
+    page = visit(finished.results)
+    for name in ("retention", "reliability", "abilities", "cost", "bases", "importances"):
+        assert page.locator(f"#{name} .chart .point, #{name} .chart .js-line").count() > 0, name
+    assert "evaluate_at" in page.inner_text("#curves .missing")
+    for figure in page.locator("figure").all():
+        assert len(figure.locator(".meaning").inner_text()) > 20
+        assert query(finished.results, figure.locator("pre").text_content())[0][:3] == [
+            "experiment",
+            "model",
+            "dataset",
+        ]
+
+    [(score,)] = finished.sql("SELECT score FROM leaderboard WHERE experiment = 'in sequence' AND editor = ?", LABEL)
+    assert (
+        page.locator("#leaderboard tbody tr", has_text=LABEL)
+        .locator("td")
+        .first.inner_text()
+        .startswith(f"{score:.1f}")
+    )
+    page.select_option("header select", label="in steps: base on cf")
+    assert page.locator("#curves .chart .point").count() == 5 * 2 * 2  # measures, editors, points
+    assert "Add abilities" in page.inner_text("#abilities")
+
+
+def test_html_in_a_fact_or_a_label_is_shown_as_text(finished, visit):
+    page = visit(finished.results)
+    page.fill("#facts input", "ONERROR lies")
+    assert page.locator("#facts [data-name=Prompt]").all_inner_texts() == [f"{HTML} lies near"]
+    page.locator("#abilities .chart").hover()
+    page.wait_for_selector("#abilities .hoverlayer .legend")
+    assert LABEL in page.text_content("#abilities .hoverlayer")
+    assert page.locator("main img, main a").count() == 0
+
+
+def test_nothing_overflows_a_phone(finished, visit):
+    page = visit(finished.results)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Ten thousand facts, of which every hundredth failed, on a model that has collapsed."""
+    folder = tmp_path_factory.mktemp("large")
+    made = Records("exact_match", edits=10_000, file=folder / DATABASE)
+    for run, said, loss in (("base", "grey", 3), ("run", "red", math.inf)):
+        rows = [
+            answer("edit", "new", right=n % 100 > 0, position=n, fact_id=n, prompt=f"Tower {n} is", top_token=said)
+            for n in range(1, 10_001)
+        ]
+        made.record("probes", [row | {"target": "red"} for row in rows], run)
+        made.record("passages", [{"passage": 0, "tokens": 1, "logprob": -loss}], run)
+    made.resample()
+    made.database.close()
+    write_report(folder)
+    return folder
+
+
+def test_ten_thousand_facts_are_searched_with_failures_first_and_a_page_at_a_time(large, visit):
+    page = visit(large)
+    rows = page.locator("#facts tbody tr")
+    assert page.inner_text("#facts [role=status]") == "100 of 10,000 failed"
+    assert rows.first.locator("td").all_inner_texts() == [
+        "failed",
+        "edited",
+        "100",
+        "Tower 100 is",
+        "red",
+        "grey…",
+        "red…",
+    ]
+    assert rows.count() == rows.locator(".bad").count() == 25
+    page.click("#facts button")
+    assert rows.count() == 50
+    page.fill("#facts input", "tower 9999")
+    assert rows.locator("[data-name=Prompt]").all_inner_texts() == ["Tower 9999 is"]
+
+
+def test_a_collapse_is_marked_in_the_report_and_the_terminal(large, visit):
+    marked = visit(large).locator("#leaderboard tbody tr", has_text="collapsed")
+    assert marked.locator("th").all_text_contents() == ["editedcollapsed"]
+    *_, unedited, edited, _, explanation = leaderboard(large, ["trial"]).splitlines()
+    assert ("COLLAPSED" in unedited, "COLLAPSED" in edited) == (False, True)
+    assert "five times" in explanation

@@ -1,0 +1,333 @@
+# What the report shows, in order. Every query starts with experiment, model, dataset and editor.
+# A figure with no rows shows its `missing` text, or is left out if it has none.
+figures:
+  leaderboard:
+    section: Overview
+    title: Leaderboard
+    meaning: >-
+      Did the edits take (efficacy), carry over to other wordings (generalization) and leave other facts alone
+      (specificity)? Score is the harmonic mean of the three. Under each figure is its 95% bootstrap interval. A model
+      is marked as collapsed when its perplexity is over five times the unedited one's, whatever its Score.
+    kind: intervals
+    across: measure
+    measures: [score, efficacy, generalization, specificity, portability, exact_match, free_generation, perplexity]
+    sql: |
+      SELECT experiment, model, dataset, editor, edits, collapsed, measure, value, low, high
+      FROM series
+      LEFT JOIN perplexity USING (run_id, edits)
+      LEFT JOIN (
+          FROM run_intervals
+          WHERE measure IN ('score', 'efficacy', 'generalization', 'specificity', 'portability',
+                            'exact_match', 'free_generation', 'perplexity')
+      ) USING (run_id, edits)
+      WHERE is_last
+      ORDER BY experiment, place
+
+  differences:
+    section: Overview
+    title: Is the lead real?
+    meaning: >-
+      Each editor less the one with the best Score that has not collapsed, on the same resampled facts. A difference
+      in bold has an interval clear of zero; the others may be noise.
+    kind: intervals
+    across: measure
+    signed: true
+    measures: [score, efficacy, generalization, specificity, free_generation, perplexity]
+    sql: |
+      WITH ranked AS (
+          SELECT experiment, model, dataset, editor, place, edits, run_id,
+                 first(editor) OVER best AS leader, first(run_id) OVER best AS other_run_id
+          FROM series
+          JOIN (FROM run_intervals WHERE measure = 'score') USING (run_id, edits)
+          LEFT JOIN perplexity USING (run_id, edits)
+          WHERE is_last AND editor <> 'unedited'
+          WINDOW best AS (PARTITION BY experiment, model, dataset ORDER BY collapsed, value DESC, place)
+      )
+      SELECT DISTINCT experiment, model, dataset, ranked.editor || ' − ' || leader AS editor, place,
+             measure, difference AS value, low, high
+      FROM ranked JOIN differences USING (experiment, model, dataset, edits, run_id, other_run_id)
+      WHERE measure IN ('score', 'efficacy', 'generalization', 'specificity', 'free_generation', 'perplexity')
+      ORDER BY experiment, place
+
+  seeds:
+    section: Overview
+    title: Over the seeds
+    meaning: The mean of each editor's seeds, above the least and the most that a seed gave.
+    kind: intervals
+    across: measure
+    measures: [score, efficacy, generalization, specificity, exact_match, free_generation, perplexity]
+    sql: |
+      SELECT experiment, model, dataset, editor, measure, mean AS value, least AS low, most AS high
+      FROM seed_summary
+      WHERE seeds > 1 AND editor <> 'unedited'
+      QUALIFY edits = max(edits) OVER (PARTITION BY experiment, model, dataset)
+      ORDER BY ALL
+
+  curves:
+    section: Sequence
+    title: As the edits add up
+    meaning: At each point, every edit so far is scored on the model as it then stands. Bars are 95% intervals.
+    missing: There is one evaluation point. List several under evaluate_at to see curves.
+    kind: lines
+    panel: measure
+    panels: [score, efficacy, generalization, specificity, exact_match, perplexity]
+    x: edits
+    y: value
+    sql: |
+      SELECT experiment, model, dataset, editor, measure, edits, value, low, high
+      FROM series JOIN run_intervals USING (run_id, edits)
+      WHERE measure IN ('score', 'efficacy', 'generalization', 'specificity', 'exact_match', 'perplexity')
+      QUALIFY count(DISTINCT edits) OVER (PARTITION BY experiment, model, dataset) > 1
+      ORDER BY edits
+
+  retention:
+    section: Sequence
+    title: Retention by age
+    meaning: >-
+      How the facts stand at the end, by the number of edits made since, beside how the same facts stood right after
+      their own round. A fall to the right that the last panel lacks is forgetting.
+    missing: Retention needs a sequential run with the recall evaluation.
+    kind: lines
+    panel: measure
+    panels: [efficacy, exact_match, immediate_success]
+    x: age
+    y: value
+    sql: |
+      SELECT experiment, model, dataset, series.editor, measure, (youngest + oldest) / 2 AS age, value
+      FROM series
+      JOIN (UNPIVOT retention ON efficacy, exact_match, immediate_success INTO NAME measure VALUE value)
+          USING (experiment, model, dataset, run_id, edits)
+      WHERE is_last
+      GROUP BY ALL
+      ORDER BY age
+
+  reliability:
+    section: Calibration
+    title: Reliability before and after
+    meaning: >-
+      How often an answer is right, against the probability that the model gave it: the unedited model on the old
+      answers, and the edited ones on the new. Above the diagonal a model is underconfident. Larger dots hold more prompts.
+    missing: Add recall to evaluations.
+    kind: lines
+    diagonal: true
+    panel: kind
+    panels: [edit, paraphrase]
+    x: confidence
+    y: accuracy
+    sql: |
+      SELECT experiment, model, dataset, series.editor, kind, bin, n,
+             any_value(confidence) AS confidence, any_value(accuracy) AS accuracy
+      FROM series JOIN reliability USING (experiment, model, dataset, run_id, edits)
+      WHERE is_last AND kind IN ('edit', 'paraphrase')
+      GROUP BY ALL
+      ORDER BY bin
+
+  calibration:
+    section: Calibration
+    title: Calibration errors
+    meaning: >-
+      ECE and ACE are the mean gap between confidence and accuracy, over ten bins of equal width and of equal count.
+      MCS keeps the gap's sign: below zero is underconfident.
+    kind: intervals
+    across: measure
+    measures: [edit_accuracy, edit_ece, edit_ace, edit_mcs, paraphrase_accuracy, paraphrase_ece, paraphrase_ace, paraphrase_mcs]
+    sql: |
+      SELECT experiment, model, dataset, editor, measure, value, low, high
+      FROM series JOIN run_intervals USING (run_id, edits)
+      WHERE is_last AND regexp_matches(measure, '^(edit|paraphrase)_')
+      ORDER BY place
+
+  calibration_curves:
+    section: Calibration
+    title: Calibration along the sequence
+    meaning: Whether the gap between confidence and accuracy grows as the edits add up.
+    kind: lines
+    panel: measure
+    panels: [edit_mcs, paraphrase_mcs, paraphrase_ece]
+    x: edits
+    y: value
+    sql: |
+      SELECT experiment, model, dataset, editor, measure, edits, value, low, high
+      FROM series JOIN run_intervals USING (run_id, edits)
+      WHERE measure IN ('edit_mcs', 'paraphrase_mcs', 'paraphrase_ece')
+      QUALIFY count(DISTINCT edits) OVER (PARTITION BY experiment, model, dataset) > 1
+      ORDER BY edits
+
+  repair:
+    section: Calibration
+    title: Repair by temperature
+    meaning: >-
+      One temperature is fitted on half of the facts, and the other half is scored without and with it. The rows for
+      prompts that were not edited show the price. NLL is the right answer's negative log-likelihood; lower is better.
+    missing: Add temperature to evaluations.
+    kind: table
+    sql: |
+      SELECT DISTINCT ON (experiment, place, kind)
+             experiment, model, dataset, series.editor, temperature, kind AS prompts,
+             ece, scaled_ece, mcs, scaled_mcs, nll, scaled_nll
+      FROM series JOIN temperature_scaling USING (experiment, model, dataset, run_id, edits)
+      WHERE is_last
+      ORDER BY experiment, place, kind NOT IN ('edit', 'paraphrase'), kind
+
+  abilities:
+    section: Behaviour
+    title: General abilities
+    meaning: >-
+      Accuracy on tasks that no edit should touch, with 95% intervals. Guessing gets 33 on NLI, 25 on MMLU and 50 on
+      the others.
+    missing: Add abilities to evaluations.
+    kind: bars
+    x: task
+    y: accuracy
+    sql: |
+      SELECT experiment, model, dataset, editor, task, accuracy, low, high
+      FROM series
+      JOIN task_measures USING (run_id, edits)
+      JOIN (SELECT *, measure AS task FROM run_intervals) USING (run_id, edits, task)
+      WHERE is_last
+      ORDER BY task
+
+  behaviour:
+    section: Behaviour
+    title: Beyond the leaderboard
+    meaning: What the edited model says when left to itself, and the stricter measures of recall.
+    kind: intervals
+    across: editor
+    measures: [immediate_success, exact_match, equivalence, retain, free_generation, first_sentence, free_paraphrase,
+               free_portability, fluency, consistency, abilities]
+    sql: |
+      SELECT experiment, model, dataset, editor, measure, value, low, high
+      FROM series JOIN run_intervals USING (run_id, edits)
+      WHERE is_last
+        AND measure IN ('immediate_success', 'exact_match', 'equivalence', 'retain', 'free_generation', 'first_sentence',
+                        'free_paraphrase', 'free_portability', 'fluency', 'consistency', 'abilities')
+      ORDER BY place
+
+  gaps:
+    section: Behaviour
+    title: What was left out
+    meaning: Items that a measure could not cover, and why.
+    kind: table
+    sql: |
+      SELECT DISTINCT experiment, model, dataset, 'consistency' AS editor, facts_without_references AS items, reason
+      FROM text_measures SEMI JOIN (FROM series WHERE is_last) USING (experiment, run_id, edits)
+      WHERE items > 0 AND text_measures.editor = 'unedited'
+      UNION
+      SELECT experiment, model, dataset, task, too_long, 'longer than the context of the model'
+      FROM abilities
+      WHERE too_long > 0 AND editor = 'unedited'
+      ORDER BY ALL
+
+  cost:
+    section: Cost
+    title: Time and memory
+    meaning: Of editing alone, round by round, and how much each round changed the weights.
+    kind: lines
+    panel: measure
+    panels: [seconds_per_fact, peak_memory_mb, update_norm]
+    x: edits
+    y: value
+    sql: |
+      UNPIVOT (
+          SELECT experiment, model, dataset, editor, rounds.edits,
+                 seconds / facts AS seconds_per_fact, peak_memory_mb, update_norm
+          FROM series JOIN rounds USING (run_id)
+          WHERE is_last
+      ) ON seconds_per_fact, peak_memory_mb, update_norm INTO NAME measure VALUE value
+      ORDER BY edits
+
+  bases:
+    section: Cost
+    title: Growth of the projection memory
+    meaning: How many directions DipEdit guards after each round. The more slowly this grows, the more room is left.
+    kind: lines
+    x: edits
+    y: bases
+    sql: |
+      SELECT experiment, model, dataset, editor, rounds.edits, (details->>'bases')::DOUBLE AS bases
+      FROM series JOIN rounds USING (run_id)
+      WHERE is_last AND bases IS NOT NULL
+      ORDER BY rounds.edits
+
+  importances:
+    section: Cost
+    title: Importance of the bases
+    meaning: The guarded directions from the most important to the least, and how far each is closed to later edits.
+    kind: lines
+    panel: name
+    panels: [importance, closed_share]
+    x: rank
+    y: value
+    sql: |
+      SELECT experiment, model, dataset, editor, name, rank, value
+      FROM series JOIN curves USING (run_id, edits)
+      WHERE is_last
+      ORDER BY rank
+
+  facts:
+    section: Facts
+    title: Fact by fact
+    meaning: >-
+      What the model says to each edit prompt, failures first. A fact holds if the reply begins with its target. Without
+      the answers evaluation, only the top token is shown, and a fact holds if it is an exact match.
+    missing: Add recall or answers to evaluations, and an editor.
+    kind: facts
+    sql: |
+      WITH replies AS (
+          SELECT run_id, edits, position, fact_id, prompt, target,
+                 coalesce(text, trim(top_token) || '…') AS said, coalesce(begins_with, correct) AS holds
+          FROM (FROM answers WHERE kind = 'edit')
+          FULL JOIN (FROM probes WHERE kind = 'edit' AND role = 'new')
+              USING (run_id, edits, position, fact_id, prompt, target)
+      )
+      SELECT experiment, series.model, series.dataset, editor, later.holds, later.fact_id AS fact, later.prompt,
+             later.target, earlier.said AS before, later.said AS after
+      FROM series
+      JOIN replies AS later USING (run_id, edits)
+      JOIN runs USING (run_id)
+      JOIN replies AS earlier
+          ON (earlier.run_id, earlier.edits, earlier.position) = (baseline_id, later.edits, later.position)
+      WHERE is_last AND editor <> 'unedited'
+      ORDER BY later.holds, later.position, place
+
+# How to show a measure or a column. By default: its name in words, and one decimal.
+names:
+  edit: {title: Edit prompt}
+  edits: {digits: 0}
+  items: {digits: 0}
+  age: {title: Edits since}
+  bases: {digits: 0}
+  peak_memory_mb: {title: "Peak memory, MB", digits: 0}
+  seconds_per_fact: {digits: 3}
+  temperature: {digits: 2}
+  immediate_success: {meaning: Exact match right after the fact's own round}
+  exact_match: {meaning: Every token of the target is the top one; De Cao's success rate}
+  equivalence: {meaning: Exact match on paraphrases}
+  retain: {meaning: Top tokens on other prompts that are still the unedited model's}
+  free_generation: {meaning: The greedy reply begins with the target}
+  first_sentence: {meaning: Its first sentence is the target and no more}
+  free_paraphrase: {title: Free generation on paraphrases}
+  free_portability: {title: Free generation on portability probes}
+  fluency: {meaning: Variety of wording in sampled texts; repetition lowers it}
+  consistency: {meaning: Likeness of those texts to articles on things that truly have the target}
+  abilities: {meaning: Mean accuracy over the tasks}
+  sst2: {title: SST-2}
+  mrpc: {title: MRPC}
+  cola: {title: CoLA}
+  rte: {title: RTE}
+  nli: {title: NLI}
+  mmlu: {title: MMLU}
+  ece: {title: ECE, digits: 3}
+  mcs: {title: MCS, digits: 3}
+  nll: {title: NLL, digits: 2}
+  scaled_ece: {title: "ECE, scaled", digits: 3}
+  scaled_mcs: {title: "MCS, scaled", digits: 3}
+  scaled_nll: {title: "NLL, scaled", digits: 2}
+  edit_accuracy: {digits: 3}
+  edit_ece: {title: Edit ECE, digits: 3}
+  edit_ace: {title: Edit ACE, digits: 3}
+  edit_mcs: {title: Edit MCS, digits: 3}
+  paraphrase_accuracy: {digits: 3}
+  paraphrase_ece: {title: Paraphrase ECE, digits: 3}
+  paraphrase_ace: {title: Paraphrase ACE, digits: 3}
+  paraphrase_mcs: {title: Paraphrase MCS, digits: 3}

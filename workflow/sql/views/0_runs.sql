@@ -1,0 +1,18 @@
+-- Every figure is a view over the records. The files of this folder run in order.
+
+-- The keys of every view that names editors: each experiment as it is defined now, at each evaluation point.
+CREATE VIEW entries AS
+SELECT experiment, model, dataset, editor, seed, edits, run_id
+FROM experiments JOIN points USING (run_id)
+ORDER BY experiment, place, edits;
+
+-- The entries as the report shows them: each run once, with its seed in its label where there are several.
+CREATE VIEW series AS
+SELECT
+    experiment, model, dataset,
+    editor || if(count(DISTINCT run_id) OVER (PARTITION BY experiment, model, dataset, editor) > 1, ', seed ' || seed, '')
+        AS editor,
+    edits, run_id, place,
+    edits = max(edits) OVER (PARTITION BY experiment, model, dataset) AS is_last
+FROM experiments JOIN points USING (run_id)
+QUALIFY seed = min(seed) OVER (PARTITION BY experiment, model, dataset, experiments.editor, run_id);

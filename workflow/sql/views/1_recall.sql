@@ -1,0 +1,40 @@
+-- Each measure of each prompt, from 0 to 1. The right answer is the new one where the edit should show, else the old.
+-- Of its aliases the best counts, but agreement is along the first.
+CREATE VIEW prompt_measures AS
+SELECT
+    answer.run_id, answer.edits, answer.position, answer.fact_id, answer.probe, answer.kind, answer.category,
+    answer.prompt,
+    -- DuckDB sorts NaN above every number.
+    max((answer.logprob / answer.tokens > rival.logprob / rival.tokens AND NOT isnan(answer.logprob))::DOUBLE)
+        FILTER (rival.logprob IS NOT NULL) AS preference,
+    max(answer.tokens_correct / answer.tokens) AS token_accuracy,
+    max(answer.correct::DOUBLE) AS exact_match,
+    max(len(list_filter(list_zip(answer.predicted, unedited.predicted), lambda pair: pair[1] = pair[2])) / len(unedited.predicted))
+        FILTER (answer.role = 'old' AND answer.alias = 0) AS agreement
+FROM probes AS answer
+JOIN runs USING (run_id)
+LEFT JOIN probes AS rival
+    ON (rival.run_id, rival.edits, rival.position, rival.probe) = (answer.run_id, answer.edits, answer.position, answer.probe)
+    AND rival.role <> answer.role
+LEFT JOIN probes AS unedited
+    ON (unedited.run_id, unedited.edits, unedited.position, unedited.probe, unedited.role, unedited.alias)
+     = (runs.baseline_id, answer.edits, answer.position, answer.probe, answer.role, answer.alias)
+WHERE answer.role = if(answer.kind IN ('edit', 'paraphrase', 'portability'), 'new', 'old')
+GROUP BY ALL;
+
+CREATE VIEW fact_measures AS
+SELECT
+    run_id, edits, position, fact_id, kind,
+    avg(preference) AS preference, avg(token_accuracy) AS token_accuracy,
+    avg(exact_match) AS exact_match, avg(agreement) AS agreement
+FROM prompt_measures
+GROUP BY ALL;
+
+-- Averaged within a fact, then over facts, from 0 to 100.
+CREATE VIEW measures AS
+SELECT
+    run_id, edits, kind, count(*) AS facts,
+    100 * avg(preference) AS preference, 100 * avg(token_accuracy) AS token_accuracy,
+    100 * avg(exact_match) AS exact_match, 100 * avg(agreement) AS agreement
+FROM fact_measures
+GROUP BY ALL;

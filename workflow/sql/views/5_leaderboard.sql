@@ -1,0 +1,46 @@
+CREATE VIEW figures AS
+SELECT run_id, edits, measure, count(*) AS facts, avg(value) AS value FROM fact_figures GROUP BY ALL;
+
+CREATE VIEW leaderboard AS
+SELECT
+    experiment, model, dataset, editor, seed, edits, run_id, efficacy, generalization, specificity,
+    3 / (1 / efficacy + 1 / generalization + 1 / specificity) AS score,  -- 1 / 0 is infinite, so a zero gives 0
+    exact_match, free_generation, portability, perplexity, collapsed
+FROM experiments
+JOIN points USING (run_id)
+LEFT JOIN (
+    SELECT
+        run_id, edits,
+        any_value(value) FILTER (measure = 'efficacy') AS efficacy,
+        any_value(value) FILTER (measure = 'generalization') AS generalization,
+        any_value(value) FILTER (measure = 'specificity') AS specificity,
+        any_value(value) FILTER (measure = 'exact_match') AS exact_match,
+        any_value(value) FILTER (measure = 'free_generation') AS free_generation,
+        any_value(value) FILTER (measure = 'portability') AS portability
+    FROM figures
+    GROUP BY ALL
+) USING (run_id, edits)
+LEFT JOIN perplexity USING (run_id, edits)
+ORDER BY experiment, place, edits;
+
+-- The four measures of De Cao et al. (2021), from 0 to 100. The test set is the tasks of `abilities`, weighed alike.
+CREATE VIEW de_cao AS
+WITH accuracies AS (
+    SELECT run_id, edits, avg(accuracy) AS accuracy FROM task_measures GROUP BY ALL
+),
+deterioration AS (
+    SELECT edited.run_id, edited.edits, 100 * (1 - edited.accuracy / nullif(unedited.accuracy, 0)) AS performance_deterioration
+    FROM accuracies AS edited
+    JOIN runs USING (run_id)
+    JOIN accuracies AS unedited ON (unedited.run_id, unedited.edits) = (baseline_id, edited.edits)
+)
+SELECT
+    entries.*,
+    any_value(value) FILTER (measure = 'exact_match') AS success_rate,
+    any_value(value) FILTER (measure = 'equivalence') AS equivalence_accuracy,
+    any_value(value) FILTER (measure = 'retain') AS retain_accuracy,
+    performance_deterioration
+FROM entries
+LEFT JOIN figures USING (run_id, edits)
+LEFT JOIN deterioration USING (run_id, edits)
+GROUP BY ALL;

@@ -66,11 +66,16 @@ def visit(browser):
 
     def visit(results):
         page.goto((results / REPORT).as_uri())
-        return page
+        return drawn(page)
 
     yield visit
     page.close()
     assert trouble == []
+
+
+def drawn(page):
+    page.wait_for_selector(".chart:not(.js-plotly-plot)", state="detached")
+    return page
 
 
 def test_every_measure_is_there_under_both_protocols(finished):
@@ -134,6 +139,7 @@ def test_charts_are_drawn_with_their_meaning_and_their_sql(finished, visit):
     page = visit(finished.results)
     for name in ("retention", "reliability", "abilities", "cost", "bases", "importances"):
         assert page.locator(f"#{name} .chart .point, #{name} .chart .js-line").count() > 0, name
+    assert not page.is_visible(".alarm")
     assert "evaluate_at" in page.inner_text("#curves .missing")
     for figure in page.locator("figure").all():
         assert len(figure.locator(".meaning").inner_text()) > 20
@@ -151,7 +157,7 @@ def test_charts_are_drawn_with_their_meaning_and_their_sql(finished, visit):
         .startswith(f"{score:.1f}")
     )
     page.select_option("header select", label="in steps: base on cf")
-    assert page.locator("#curves .chart .point").count() == 5 * 2 * 2  # measures, editors, points
+    assert drawn(page).locator("#curves .chart .point").count() == 5 * 2 * 2  # measures, editors, points
     assert "Add abilities" in page.inner_text("#abilities")
 
 
@@ -169,7 +175,7 @@ def test_nothing_overflows_a_phone(finished, visit):
     page = visit(finished.results)
     page.set_viewport_size({"width": 375, "height": 700})
     page.reload()
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert drawn(page).evaluate("document.documentElement.scrollWidth") == 375
 
 
 @pytest.fixture(scope="module")
@@ -211,7 +217,9 @@ def test_ten_thousand_facts_are_searched_with_failures_first_and_a_page_at_a_tim
 
 
 def test_a_collapse_is_marked_in_the_report_and_the_terminal(large, visit):
-    marked = visit(large).locator("#leaderboard tbody tr", has_text="collapsed")
+    page = visit(large)
+    assert page.is_visible(".alarm")
+    marked = page.locator("#leaderboard tbody tr", has_text="collapsed")
     assert marked.locator("th").all_text_contents() == ["editedcollapsed"]
     *_, unedited, edited, _, explanation = leaderboard(large, ["trial"]).splitlines()
     assert ("COLLAPSED" in unedited, "COLLAPSED" in edited) == (False, True)

@@ -32,8 +32,9 @@ function trace(figure, rows, editor, { colour }, panel) {
 }
 
 function layout(figure, rows, panel) {
-  const axis = { gridcolor: "#edf0f4", zerolinecolor: "#c4ccd7", fixedrange: true, automargin: true };
+  const axis = { gridcolor: "#edf0f4", zerolinecolor: "#c4ccd7", fixedrange: true, automargin: true, ticklabelstandoff: 6 };
   const from = figure.diagonal ? { range: [-0.04, 1.04] } : { rangemode: "tozero" };
+  const label = (name) => ({ text: name ? titleOf(name) : "", standoff: 6, font: { size: 12 } });
   const ys = rows.map((row) => row[figure.y]).filter(Number.isFinite);
   const wide = panel === "perplexity" && ys.some((y) => y > 20 * ys[0]);  // one collapsed run would flatten the rest
   return {
@@ -42,8 +43,8 @@ function layout(figure, rows, panel) {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5d6877" },
     showlegend: false,
     hovermode: figure.diagonal ? "closest" : "x unified",
-    xaxis: { ...axis, ...from, showgrid: false, title: { text: figure.kind === "bars" ? "" : titleOf(figure.x), standoff: 6 } },
-    yaxis: { ...axis, ...from, type: wide ? "log" : "linear", title: { text: figure.diagonal ? titleOf(figure.y) : "" } },
+    xaxis: { ...axis, ...from, showgrid: false, zeroline: false, title: label(figure.kind !== "bars" && figure.x) },
+    yaxis: { ...axis, ...from, type: wide ? "log" : "linear", title: label(figure.diagonal && figure.y) },
     shapes: figure.diagonal ? [{ type: "line", x0: 0, y0: 0, x1: 1, y1: 1, layer: "below", line: { color: "#c4ccd7", width: 1 } }] : [],
   };
 }
@@ -58,8 +59,10 @@ function charts(figure, rows, editors) {
       return points.length ? [trace(figure, points, editor, look, panel)] : [];
     });
     const chart = element("div", { class: "chart", role: "img", "aria-label": `${figure.title}: ${titleOf(panel)}` });
-    // Drawn once it is in the page and has a width.
-    queueMicrotask(() => Plotly.newPlot(chart, traces, layout(figure, own, panel), { displayModeBar: false, responsive: true }));
+    const looks = layout(figure, own, panel);
+    chart.style.height = `${looks.height}px`;
+    // Drawn once it is in the page and has a width, and one at a time, so that the tables do not wait.
+    setTimeout(() => chart.isConnected && Plotly.newPlot(chart, traces, looks, { displayModeBar: false, responsive: true }));
     return element("div", {}, element("h4", {}, titleOf(panel)), chart);
   });
   const legend = shown.map(([editor]) => element("span", {}, editorName(editor, editors)));

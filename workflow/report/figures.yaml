@@ -6,8 +6,7 @@ figures:
     title: Leaderboard
     meaning: >-
       Did the edits take (efficacy), carry over to other wordings (generalization) and leave other facts alone
-      (specificity)? Score is the harmonic mean of the three. Under each figure is its 95% bootstrap interval. A model
-      is marked as collapsed when its perplexity is over five times the unedited one's, whatever its Score.
+      (specificity)? Score is the harmonic mean of the three. Under each figure is its 95% interval.
     kind: intervals
     across: measure
     measures: [score, efficacy, generalization, specificity, portability, exact_match, free_generation, perplexity]
@@ -38,7 +37,10 @@ figures:
           SELECT experiment, model, dataset, editor, place, edits, run_id,
                  first(editor) OVER best AS leader, first(run_id) OVER best AS other_run_id
           FROM series
-          JOIN (FROM run_intervals WHERE measure = 'score') USING (run_id, edits)
+          JOIN (  -- by efficacy where there is no Score
+              SELECT run_id, edits, arg_max(value, measure) AS value
+              FROM run_intervals WHERE measure IN ('efficacy', 'score') GROUP BY ALL
+          ) USING (run_id, edits)
           LEFT JOIN perplexity USING (run_id, edits)
           WHERE is_last AND editor <> 'unedited'
           WINDOW best AS (PARTITION BY experiment, model, dataset ORDER BY collapsed, value DESC, place)

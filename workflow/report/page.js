@@ -29,6 +29,7 @@ function show(group) {
   document.title = `${experiment}: factflow report`;
   document.querySelector("h1").textContent = experiment;
   document.querySelector(".about").textContent = `${model} after ${number(leaders[0].edits, "edits")} edits from ${dataset}`;
+  document.querySelector(".alarm").hidden = !leaders.some((row) => row.collapsed);
 
   const sections = new Map();
   for (const [name, figure] of Object.entries(content.figures)) {

@@ -22,8 +22,9 @@ function number(value, name) {
 }
 
 function editorName(editor, editors) {
-  const { colour, collapsed } = editors.get(editor) ?? { colour: "transparent" };
-  return [element("span", { class: "swatch", style: `background: ${colour}` }), editor, collapsed ? badge("collapsed") : null];
+  const { colour, collapsed } = editors.get(editor) ?? {};
+  const swatch = colour ? element("span", { class: "swatch", style: `background: ${colour}` }) : null;
+  return [swatch, editor, collapsed ? badge("collapsed") : null];
 }
 
 function scrolling(kind, head, rows) {

@@ -31,7 +31,7 @@ def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manife
             _fill(database, results)
             bootstrap(database)
         (results / f"{DATABASE}.wal").unlink(missing_ok=True)  # the old file's log would make the new one unopenable
-    write_report(results)
+    write_report(results, experiments)
 
 
 def create(database: duckdb.DuckDBPyConnection) -> None:

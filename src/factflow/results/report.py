@@ -1,6 +1,7 @@
 """Write the report: one page that holds its data, styles and scripts. workflow/report/ says what it shows."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -14,7 +15,9 @@ from factflow.results.query import query
 from factflow.store import REPORT, atomically
 
 
-def write_report(results: Path) -> None:
+def write_report(results: Path, latest: Collection[str] = ()) -> None:
+    """It covers every experiment in the folder, and opens on one of the `latest`."""
+
     def source(name: str) -> str:
         return (workflow_root() / "workflow" / "report" / name).read_text(encoding="utf-8")
 
@@ -25,7 +28,8 @@ def write_report(results: Path) -> None:
         figure["columns"] = columns[3:]
         for row in rows:  # the first three columns are the experiment, the model and the data set
             groups[row[:3]][name].append(row[3:])
-    content["groups"] = [{"names": names, "rows": rows} for names, rows in groups.items()]
+    ordered = sorted(groups, key=lambda names: names[0] not in latest)
+    content["groups"] = [{"names": names, "rows": groups[names]} for names in ordered]
 
     page = Template(source("page.html")).substitute(
         style=source("style.css"),

@@ -7,13 +7,21 @@ from pathlib import Path
 from factflow.results.formats import printable, table
 from factflow.results.query import query
 
+# From the bootstrap's table, since the view `leaderboard` reads every record and a run with nothing to do should not.
 LEADERBOARD = """
-    SELECT experiment, model, dataset, editor, seed, edits, efficacy, generalization, specificity, score,
-           format('{:.1f}-{:.1f}', low, high) AS "95%", exact_match, free_generation, portability, perplexity,
-           if(collapsed, 'COLLAPSED', NULL) AS warning
-    FROM leaderboard
-    JOIN experiments USING (experiment, model, dataset, editor, seed, run_id)
-    LEFT JOIN (FROM run_intervals WHERE measure = 'score') USING (run_id, edits)
+    SELECT experiment, model, dataset, editor, seed, edits, efficacy, generalization, specificity, score, "95%",
+           exact_match, free_generation, portability, perplexity, if(collapsed, 'COLLAPSED', NULL) AS warning
+    FROM experiments
+    JOIN points USING (run_id)
+    LEFT JOIN (
+        PIVOT (SELECT run_id, edits, measure, value FROM replicates WHERE resample = 0)
+        ON measure IN (efficacy, generalization, specificity, score, exact_match, free_generation, portability)
+        USING any_value(value)
+    ) USING (run_id, edits)
+    LEFT JOIN (
+        SELECT run_id, edits, format('{:.1f}-{:.1f}', low, high) AS "95%" FROM run_intervals WHERE measure = 'score'
+    ) USING (run_id, edits)
+    LEFT JOIN perplexity USING (run_id, edits)
     WHERE list_contains(?, experiment)
     ORDER BY experiment, place, edits
 """

@@ -165,6 +165,12 @@ def test_knowedit_gives_each_probe_its_aliases(read):
     assert (dataset.success_measure, dataset.specificity_measure) == ("token_accuracy", "agreement")
 
 
+def test_a_probe_with_no_answer_is_left_out_and_named(read):
+    dataset = read([records.knowedit(locality={"a": [{"prompt": "Lusk is", "ground_truth": [[" "]]}]})], "recent.json")
+    assert "locality" not in [probe.kind for probe in dataset.facts[0].probes]
+    assert "record 0 ('Lusk is')" in dataset.notices[0]
+
+
 def test_easyedits_counterfact_keeps_its_case_ids(read):
     record = {"case_id": 42, "prompt": "Lusk sells", "subject": "Lusk", "target_new": "tin", "ground_truth": ["fish"]}
     record |= {"rephrase_prompt": "Lusk trades in", "locality_prompt": "Oran sells", "locality_ground_truth": "fish"}
@@ -195,9 +201,9 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
         ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
         ([{"question": "?"}], {}, "not a list of records"),
         (
-            [records.knowedit(locality={"a": [{"prompt": "Lusk is", "ground_truth": [[]]}]})],
+            [records.knowedit(locality={"a": [{"prompt": "Lusk is"}]})],
             {},
-            "'Lusk is' has no answer",
+            "record 0, locality.a.0.ground_truth",
         ),
         ('[{"src": ', {}, "not valid JSON"),
         pytest.param("[" * 100_000, {}, "not valid JSON", id="nested"),

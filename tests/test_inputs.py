@@ -33,7 +33,7 @@ def ask(tmp_path):
         ("rte", PAIR | {"label": 0}, "yes"),  # 0 is entailment
         ("rte", PAIR | {"label": "Not_Entailment"}, "no"),
         ("mrpc", PAIR | {"label": 0}, "no"),
-        ("sst2", {"sentence": "A joy.", "label": 1}, "positive"),
+        ("sst2", {"sentence": "A joy.", "label": 1.0}, "positive"),
         ("cola", {"sentence": "Fish the.", "label": "0"}, "no"),
         ("nli", {"premise": "It rains.", "hypothesis": "It is dry.", "label": 2}, "false"),
         ("mmlu", {"question": "1 + 1?", "choices": [1, "0", "2", "3"], "answer": 2}, "C"),

@@ -224,3 +224,20 @@ def test_a_collapse_is_marked_in_the_report_and_the_terminal(large, visit):
     *_, unedited, edited, _, explanation = leaderboard(large, ["trial"]).splitlines()
     assert ("COLLAPSED" in unedited, "COLLAPSED" in edited) == (False, True)
     assert "five times" in explanation
+
+
+def test_figures_that_are_huge_or_not_numbers_do_not_break_the_report(tmp_path, visit):
+    made = Records(file=tmp_path / DATABASE)
+    for seed, run in enumerate(["again", "once more"], start=1):
+        made.add_run(run, "edited", seed)
+    for run, logprob in (("base", -3.0), ("run", math.nan), ("again", -700.0), ("once more", -600.0)):
+        for position in (1, 2):
+            made.pair("edit", logprob, -1, run=run, position=position)
+        made.record("passages", [{"passage": 0, "tokens": 1, "logprob": logprob}], run)
+    made.resample()
+    made.database.close()
+    write_report(tmp_path)
+    page = visit(tmp_path)
+    perplexities = [cell.split("\n")[0] for cell in page.locator("#leaderboard td:last-child").all_inner_texts()]
+    assert perplexities == ["20.1", "NaN", "1.0e+304", "3.8e+260"]
+    assert page.locator("#seeds tbody tr").count() == 1

@@ -1,11 +1,12 @@
 """The JSON files of KnowEdit (Zhang et al., 2024), and EasyEdit's flavour of CounterFact (Yao et al., 2023)."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import AliasChoices, Field
 
-from factflow.data.dataset import Dataset, Selection
+from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.records import Record, Text, convert_all
 from factflow.facts import Fact, Probe, Request
 
@@ -32,28 +33,33 @@ class KnowEditRecord(Record):
 
 def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Dataset:
     selection.refuse(["relations", "target"], path, "in KnowEdit's or EasyEdit's format")
-    facts = convert_all(path, records, KnowEditRecord, _fact, selection.skip)
-    return Dataset(facts, "token_accuracy", "agreement")
+    unanswered = []
+
+    def convert(index: int, record: KnowEditRecord) -> Fact:
+        request = Request.of(record.prompt, record.target_new, record.subject, f"record {index}")
+        old = next(iter(_texts(record.ground_truth)), None)
+        probes = [Probe("edit", request.prompt, request.target, old)]
+        probes += [Probe("paraphrase", prompt, request.target, old) for prompt in _texts(record.rephrase)]
+        for kind, category, test in _tests(record):
+            if answers := _texts(test.ground_truth):
+                new, old = (answers[0], None) if kind == "portability" else (None, answers[0])
+                probes.append(Probe(kind, test.prompt, new, old, answers[1:], category))
+            else:
+                unanswered.append(f"record {index} ({test.prompt!r})")
+        return Fact(index if record.case_id is None else record.case_id, request, tuple(probes))
+
+    facts = convert_all(path, records, KnowEditRecord, convert, selection.skip)
+    notices = [f"These probes have no answer, and are left out:{listed(unanswered)}"] if unanswered else []
+    return Dataset(facts, "token_accuracy", "agreement", notices)
 
 
-def _fact(index: int, record: KnowEditRecord) -> Fact:
-    request = Request.of(record.prompt, record.target_new, record.subject, f"record {index}")
-    old = next(iter(_texts(record.ground_truth)), None)
-    probes = [Probe("edit", request.prompt, request.target, old)]
-    probes += [Probe("paraphrase", prompt, request.target, old) for prompt in _texts(record.rephrase)]
-
-    def add(kind: str, role: str, category: str | None, prompt: str, given: Answers) -> None:
-        if not (answers := _texts(given)):
-            raise ValueError(f"the {kind} prompt {prompt!r} has no answer")
-        probes.append(Probe(kind, prompt, **{role: answers[0]}, aliases=answers[1:], category=category))
-
-    for kind, role, groups in (("portability", "new", record.portability), ("locality", "old", record.locality)):
+def _tests(record: KnowEditRecord) -> Iterator[tuple[str, str | None, Test]]:
+    """Each with its kind and its category."""
+    for kind, groups in (("portability", record.portability), ("locality", record.locality)):
         for category, tests in (groups or {}).items():
-            for test in tests:
-                add(kind, role, category, test.prompt, test.ground_truth)
+            yield from ((kind, category, test) for test in tests)
     if record.locality_prompt:
-        add("locality", "old", None, record.locality_prompt, record.locality_ground_truth)
-    return Fact(index if record.case_id is None else record.case_id, request, tuple(probes))
+        yield "locality", None, Test(prompt=record.locality_prompt, ground_truth=record.locality_ground_truth)
 
 
 def _texts(given: Any) -> tuple[str, ...]:

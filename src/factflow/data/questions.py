@@ -70,7 +70,7 @@ def prepare_questions(name: str, path: Path | None, items: int, output: Path) ->
     fields: dict[str, Any] = {key.partition("[")[0]: four if "[" in key else Text for key in [*keys, task.label_key]}
 
     def convert(index: int, record: Record) -> Question:
-        label, names = getattr(record, task.label_key).casefold(), list(task.labels)
+        label, names = getattr(record, task.label_key).casefold().removesuffix(".0"), list(task.labels)
         numbers = {key: number for number, name in enumerate(names) for key in (name, str(number))}
         if label not in numbers:
             raise ValueError(f"the {task.label_key} {label!r} is none of {', '.join(numbers)}")

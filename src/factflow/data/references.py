@@ -60,7 +60,8 @@ def prepare_references(snippets: Path, vocabulary: Path, idf: Path, output: Path
             topic=pl.lit(topic)
         )
 
-    parts = [rows(WEIGHTS, weights), *(rows(topic, _vector(" ".join(own), weights)) for topic, own in texts.items())]
+    parts = [rows(WEIGHTS, weights)]  # in order, so that a reader can skip to its topic
+    parts += [rows(topic, _vector(" ".join(texts[topic]), weights)) for topic in sorted(texts)]
     pl.concat(parts).write_parquet(output, metadata={HEADER_KEY: json.dumps({"format": FORMAT})})
 
 

@@ -155,7 +155,7 @@ def test_zsre_writes_the_first_answer_or_alt(read):
 
 
 def test_knowedit_gives_each_probe_its_aliases(read):
-    dataset = read([records.knowedit()], "knowedit.json")
+    dataset = read([records.knowedit(rephrase="{} sells")], "knowedit.json")
     assert dataset.facts[0].probes == (
         Probe("edit", "Lusk trades in", "tin", "fish"),
         Probe("paraphrase", "Lusk sells", "tin", "fish"),
@@ -199,6 +199,8 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
         ([records.counterfact(0)], {"skip": 1}, "Lower skip"),
         ([records.zsre()], {"relations": ["P1"]}, "'relations' does not apply"),
         ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
+        ([records.knowedit(Case_ID=3)], {}, "record 0: it has a key 'Case_ID'. Did you mean 'case_id'"),
+        ([records.knowedit(case_id=2**70)], {}, "record 0, case_id"),
         ([{"question": "?"}], {}, "not a list of records"),
         (
             [records.knowedit(locality={"a": [{"prompt": "Lusk is"}]})],

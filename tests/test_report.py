@@ -8,6 +8,7 @@ import shutil
 import pytest
 import records
 import tiny
+import yaml
 from database import Records, answer
 from playwright.sync_api import sync_playwright
 from project import CHECKOUT, DIPEDIT, EXPERIMENT, Project
@@ -161,6 +162,14 @@ def test_charts_are_drawn_with_their_meaning_and_their_sql(finished, visit):
     assert "Add abilities" in page.inner_text("#abilities")
 
 
+def test_the_reports_differences_are_those_of_the_view(finished):
+    figures = yaml.safe_load((CHECKOUT / "workflow/report/figures.yaml").read_text())["figures"]
+    where = "WHERE experiment = 'in sequence' AND measure = 'perplexity'"
+    [shown] = finished.sql(f"SELECT value, low, high FROM ({figures['differences']['sql']}) {where}")
+    where += " AND editor = 'unedited' AND other_experiment = experiment"
+    assert finished.sql(f"SELECT difference, low, high FROM differences {where}") == [shown]
+
+
 def test_html_in_a_fact_or_a_label_is_shown_as_text(finished, visit):
     page = visit(finished.results)
     page.fill("#facts input", "ONERROR lies")
@@ -240,4 +249,5 @@ def test_figures_that_are_huge_or_not_numbers_do_not_break_the_report(tmp_path, 
     page = visit(tmp_path)
     perplexities = [cell.split("\n")[0] for cell in page.locator("#leaderboard td:last-child").all_inner_texts()]
     assert perplexities == ["20.1", "NaN", "1.0e+304", "3.8e+260"]
-    assert page.locator("#seeds tbody tr").count() == 1
+    assert page.locator("#seeds tbody th").all_text_contents() == ["editedcollapsed"]
+    assert page.locator("#differences tbody tr", has_text="collapsed").count() == 2

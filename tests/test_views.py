@@ -34,6 +34,7 @@ def test_agreement_is_with_the_unedited_model_and_a_zero_gives_a_score_of_zero()
     records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 7, 8])
     records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 9, 8], run="base")
     assert records.one("efficacy, generalization, specificity, score", "leaderboard") == (100, 0, 75, 0)
+    records.resample()
     assert records.one("success_rate, equivalence_accuracy, retain_accuracy", "de_cao") == (100, 0, 75)
 
 
@@ -74,10 +75,11 @@ def test_abilities_and_their_deterioration():
     records = Records()
     answers = [0, 0, 0, 1, 2, 2]
     for run, choices in (("base", [0, 0, 0, 1, 0, None]), ("run", [0, 0, 1, 1, 1, None])):
-        rows = [{"task": "nli", "answer": one, "chosen": other} for one, other in zip(answers, choices, strict=True)]
+        rows = [{"task": "nli", "item": n, "answer": answers[n], "chosen": choices[n]} for n in range(6)]
         records.record("questions", rows, run)
     # F1 is 4/5 for the three 0s, 1/2 for the 1, and 0 for the 2, which is never chosen.
     assert records.one("n, too_long, accuracy, f1", "abilities") == approx((5, 1, 60, 100 * (3 * 0.8 + 0.5) / 5))
+    records.resample()
     assert records.one("performance_deterioration", "de_cao") == approx((25,))
 
 

@@ -16,6 +16,11 @@ def choices(given: object, allowed: Iterable[str]) -> str:
     return f"{hint}Allowed: {', '.join(allowed)}."
 
 
+def meant_for(given: str, names: Iterable[str]) -> str | None:
+    """The name that `given` looks like a slip for, if any."""
+    return next(iter(get_close_matches(given.lower(), list(names), n=1, cutoff=0.75)), None)
+
+
 def first_line(error: BaseException) -> str:
     """What a library has to say, without its advice to programmers."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -26,29 +26,38 @@ figures:
     section: Overview
     title: Is the lead real?
     meaning: >-
-      Each editor less the one with the best Score that has not collapsed, on the same resampled facts. A difference
-      in bold has an interval clear of zero; the others may be noise.
+      Each run less the leading editor's, on the same resampled facts; a collapsed one ranks last. A difference in bold
+      has an interval clear of zero, and the others may be noise.
     kind: intervals
     across: measure
     signed: true
     measures: [score, efficacy, generalization, specificity, free_generation, perplexity]
     sql: |
       WITH ranked AS (
-          SELECT experiment, model, dataset, editor, place, edits, run_id,
-                 first(editor) OVER best AS leader, first(run_id) OVER best AS other_run_id
+          SELECT series.*, collapsed, first(editor) OVER best AS leader, first(run_id) OVER best AS leader_id
           FROM series
           JOIN (  -- by efficacy where there is no Score
               SELECT run_id, edits, arg_max(value, measure) AS value
-              FROM run_intervals WHERE measure IN ('efficacy', 'score') GROUP BY ALL
+              FROM replicates WHERE resample = 0 AND measure IN ('efficacy', 'score') GROUP BY ALL
           ) USING (run_id, edits)
           LEFT JOIN perplexity USING (run_id, edits)
-          WHERE is_last AND editor <> 'unedited'
-          WINDOW best AS (PARTITION BY experiment, model, dataset ORDER BY collapsed, value DESC, place)
+          WHERE is_last
+          WINDOW best AS (PARTITION BY experiment, model, dataset ORDER BY editor = 'unedited', collapsed, value DESC, place)
+      ),
+      gaps AS (  -- as in the view `differences`, which pairs every run with every other
+          SELECT ranked.*, ours.measure, ours.resample, ours.value - theirs.value AS gap
+          FROM ranked
+          JOIN replicates AS ours USING (run_id, edits)
+          JOIN replicates AS theirs USING (edits, measure, resample)
+          WHERE theirs.run_id = leader_id AND ours.run_id <> leader_id
+            AND ours.measure IN ('score', 'efficacy', 'generalization', 'specificity', 'free_generation', 'perplexity')
       )
-      SELECT DISTINCT experiment, model, dataset, ranked.editor || ' − ' || leader AS editor, place,
-             measure, difference AS value, low, high
-      FROM ranked JOIN differences USING (experiment, model, dataset, edits, run_id, other_run_id)
-      WHERE measure IN ('score', 'efficacy', 'generalization', 'specificity', 'free_generation', 'perplexity')
+      SELECT experiment, model, dataset, editor || ' − ' || leader AS editor, place, collapsed, measure,
+             any_value(gap) FILTER (resample = 0) AS value,
+             quantile_disc(gap, 0.025) FILTER (resample > 0) AS low,
+             quantile_disc(gap, 0.975) FILTER (resample > 0) AS high
+      FROM gaps
+      GROUP BY ALL
       ORDER BY experiment, place
 
   seeds:
@@ -59,8 +68,12 @@ figures:
     across: measure
     measures: [score, efficacy, generalization, specificity, exact_match, free_generation, perplexity]
     sql: |
-      SELECT experiment, model, dataset, editor, measure, mean AS value, least AS low, most AS high
+      SELECT experiment, model, dataset, editor, collapsed, measure, mean AS value, least AS low, most AS high
       FROM seed_summary
+      LEFT JOIN (
+          SELECT experiment, model, dataset, editor, edits, bool_or(collapsed) AS collapsed
+          FROM entries JOIN perplexity USING (run_id, edits) GROUP BY ALL
+      ) USING (experiment, model, dataset, editor, edits)
       WHERE seeds > 1 AND editor <> 'unedited'
       QUALIFY edits = max(edits) OVER (PARTITION BY experiment, model, dataset)
       ORDER BY ALL
@@ -108,7 +121,7 @@ figures:
     title: Reliability before and after
     meaning: >-
       How often an answer is right, against the probability that the model gave it: the unedited model on the old
-      answers, and the edited ones on the new. Above the diagonal a model is underconfident. Larger dots hold more prompts.
+      answers that are known, and the edited ones on the new. Above the diagonal a model is underconfident. Larger dots hold more prompts.
     missing: Add recall to evaluations.
     kind: lines
     diagonal: true
@@ -189,6 +202,19 @@ figures:
       WHERE is_last
       ORDER BY task
 
+  f1:
+    section: Behaviour
+    title: Weighted F1
+    meaning: On the same tasks. Well below the accuracy, it shows a model that gives one answer to nearly everything.
+    kind: intervals
+    across: measure
+    measures: [cola, mmlu, mrpc, nli, rte, sst2]
+    sql: |
+      SELECT experiment, model, dataset, editor, task AS measure, f1 AS value
+      FROM series JOIN task_measures USING (run_id, edits)
+      WHERE is_last
+      ORDER BY place
+
   behaviour:
     section: Behaviour
     title: Beyond the leaderboard
@@ -196,13 +222,14 @@ figures:
     kind: intervals
     across: editor
     measures: [immediate_success, exact_match, equivalence, retain, free_generation, first_sentence, free_paraphrase,
-               free_portability, fluency, consistency, abilities]
+               free_portability, fluency, consistency, abilities, deterioration]
     sql: |
       SELECT experiment, model, dataset, editor, measure, value, low, high
       FROM series JOIN run_intervals USING (run_id, edits)
       WHERE is_last
         AND measure IN ('immediate_success', 'exact_match', 'equivalence', 'retain', 'free_generation', 'first_sentence',
-                        'free_paraphrase', 'free_portability', 'fluency', 'consistency', 'abilities')
+                        'free_paraphrase', 'free_portability', 'fluency', 'consistency', 'abilities',
+                        'deterioration')
       ORDER BY place
 
   gaps:
@@ -313,6 +340,7 @@ names:
   fluency: {meaning: Variety of wording in sampled texts; repetition lowers it}
   consistency: {meaning: Likeness of those texts to articles on things that truly have the target}
   abilities: {meaning: Mean accuracy over the tasks}
+  deterioration: {meaning: The share of that accuracy that editing lost}
   sst2: {title: SST-2}
   mrpc: {title: MRPC}
   cola: {title: CoLA}

@@ -21,8 +21,9 @@ function number(value, name) {
   return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "negative" });
 }
 
-function editorName(editor, editors) {
-  const { colour, collapsed } = editors.get(editor) ?? {};
+function editorName(editor, editors, rows = []) {
+  const { colour } = editors.get(editor) ?? {};
+  const collapsed = editors.get(editor)?.collapsed || rows.some((row) => row.editor === editor && row.collapsed);
   const swatch = colour ? element("span", { class: "swatch", style: `background: ${colour}` }) : null;
   return [swatch, editor, collapsed ? badge("collapsed") : null];
 }
@@ -47,7 +48,7 @@ function intervalTable(figure, rows, editors) {
   const head = (children) => element("th", { class: "number" }, children);
   if (figure.across === "measure") {
     return scrolling("figures", [element("th"), ...measures.map((measure) => head(titleOf(measure)))], names.map((name) =>
-      element("tr", {}, element("th", {}, editorName(name, editors)), measures.map((measure) => cell(name, measure)))));
+      element("tr", {}, element("th", {}, editorName(name, editors, rows)), measures.map((measure) => cell(name, measure)))));
   }
   return scrolling("figures", [element("th"), ...names.map((name) => head(editorName(name, editors)))], measures.map((measure) => {
     const label = element("th", {}, titleOf(measure), element("small", {}, content.names[measure]?.meaning ?? ""));

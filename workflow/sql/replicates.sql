@@ -12,6 +12,9 @@ WITH plain AS (
     FROM sums
     WHERE weight > 0
     GROUP BY run_id, edits, measure, form, resample
+),
+task_means AS (
+    SELECT run_id, edits, resample, avg(value) AS value FROM plain WHERE form = 'task' GROUP BY ALL
 )
 SELECT run_id, edits, measure, resample, value FROM plain
 UNION ALL
@@ -21,4 +24,11 @@ WHERE measure IN ('efficacy', 'generalization', 'specificity')
 GROUP BY ALL
 HAVING count(*) = 3
 UNION ALL
-SELECT run_id, edits, 'abilities', resample, avg(value) FROM plain WHERE form = 'task' GROUP BY ALL;
+SELECT run_id, edits, 'abilities', resample, value FROM task_means
+UNION ALL
+SELECT edited.run_id, edited.edits, 'deterioration', edited.resample, 100 * (1 - edited.value / unedited.value)
+FROM task_means AS edited
+JOIN runs USING (run_id)
+JOIN task_means AS unedited
+    ON (unedited.run_id, unedited.edits, unedited.resample) = (baseline_id, edited.edits, edited.resample)
+WHERE unedited.value > 0;

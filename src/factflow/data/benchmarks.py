@@ -9,7 +9,7 @@ from pydantic import Field
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.files import read_json
 from factflow.data.knowedit import read_knowedit
-from factflow.data.records import Record, Text, convert_all
+from factflow.data.records import Id, Record, Text, convert_all
 from factflow.data.references import topic_of
 from factflow.data.unrelated import with_unrelated
 from factflow.errors import FactflowError, choices
@@ -30,7 +30,7 @@ class Rewrite(Record):
 
 
 class CounterFactRecord(Record):
-    case_id: int
+    case_id: Id
     requested_rewrite: Rewrite
     paraphrase_prompts: list[Text]
     neighborhood_prompts: list[Text]
@@ -48,7 +48,7 @@ class ZsreRecord(Record):
 
 
 class KnownRecord(Record):
-    known_id: int
+    known_id: Id
     subject: Text
     prompt: Text
     attribute: Text

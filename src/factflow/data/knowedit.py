@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from factflow.data.dataset import Dataset, Selection, listed
-from factflow.data.records import Record, Text, convert_all
+from factflow.data.records import Id, Record, Text, convert_all
+from factflow.errors import meant_for
 from factflow.facts import Fact, Probe, Request
 
 Answers = str | list[str | list[str]] | None  # one answer, several, or several with the aliases of each
@@ -19,7 +20,7 @@ class Test(Record):
 
 
 class KnowEditRecord(Record):
-    case_id: int | None = None
+    case_id: Id | None = None
     subject: Text
     prompt: Text
     target_new: Text
@@ -30,6 +31,18 @@ class KnowEditRecord(Record):
     locality_prompt: str | None = None
     locality_ground_truth: Answers = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spelling(cls, given: Any) -> Any:
+        """Other keys are ignored, so a misspelt one would silently drop a measure."""
+        known = [*cls.model_fields, "rephrase_prompt"]
+        for key in given.keys() - known if isinstance(given, dict) else ():
+            if meant := meant_for(key, [name for name in known if name not in given]):
+                raise ValueError(
+                    f"it has a key '{key}'. Did you mean '{meant}'? Rename it to that, or to something else"
+                )
+        return given
+
 
 def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Dataset:
     selection.refuse(["relations", "target"], path, "in KnowEdit's or EasyEdit's format")
@@ -39,7 +52,8 @@ def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Datas
         request = Request.of(record.prompt, record.target_new, record.subject, f"record {index}")
         old = next(iter(_texts(record.ground_truth)), None)
         probes = [Probe("edit", request.prompt, request.target, old)]
-        probes += [Probe("paraphrase", prompt, request.target, old) for prompt in _texts(record.rephrase)]
+        paraphrases = [prompt.replace("{}", record.subject) for prompt in _texts(record.rephrase)]
+        probes += [Probe("paraphrase", prompt, request.target, old) for prompt in paraphrases]
         for kind, category, test in _tests(record):
             if answers := _texts(test.ground_truth):
                 new, old = (answers[0], None) if kind == "portability" else (None, answers[0])

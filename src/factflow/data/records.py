@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from factflow.data.dataset import listed
 from factflow.errors import FactflowError
 
 Text = Annotated[str, StringConstraints(min_length=1)]
+Id = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Record(BaseModel):
@@ -29,9 +30,9 @@ def convert_all(
             if index >= skip and (converted := convert(index, shape.model_validate(record))):
                 found.append(converted)
         except ValidationError as error:
-            problems += [
-                f"record {index}, {'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()
-            ]
+            for each in error.errors():
+                where = ", ".join(filter(None, [f"record {index}", ".".join(map(str, each["loc"]))]))
+                problems.append(f"{where}: {each['msg'].removeprefix('Value error, ')}.")
         except ValueError as error:
             problems.append(f"record {index}: {error}.")
     if problems:

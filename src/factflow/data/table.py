@@ -4,14 +4,13 @@ import csv
 import io
 import unicodedata
 from collections.abc import Iterator
-from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.files import read_text
 from factflow.data.unrelated import with_unrelated
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, meant_for
 from factflow.facts import Fact, Probe, Request
 
 REQUIRED = ("prompt", "target")
@@ -80,9 +79,9 @@ def _check_header(path: Path, header: list[str]) -> list[str]:
         raise FactflowError(f"{path} has two columns '{repeated[0]}'. Remove or rename one.")
     ignored = [name for name in header if name and name not in COLUMNS]
     for name in ignored:
-        if meant := get_close_matches(name, [column for column in COLUMNS if column not in header], n=1, cutoff=0.75):
+        if meant := meant_for(name, [column for column in COLUMNS if column not in header]):
             raise FactflowError(
-                f"{path} has a column '{name}'. Did you mean '{meant[0]}'? Rename it to that, or to something else."
+                f"{path} has a column '{name}'. Did you mean '{meant}'? Rename it to that, or to something else."
             )
     return [f"These columns are not used: {', '.join(ignored)}."] if ignored else []
 

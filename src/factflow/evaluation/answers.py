@@ -17,11 +17,10 @@ SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
 
 # Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
 OUTER = " .,;:!?\"'()[]*_«»…\u201c\u201d\u2018\u2019\u2013\u2014\u3002\uff01\uff1f"
-# Scripts from U+2E80 on put no spaces between words.
-WORD_GOES_ON = re.compile(r"[^\W\u2e80-\U0010ffff]|[.,]\d|[+#]")
-SENTENCE_ENDS = re.compile(
-    rf"[{re.escape(OUTER)}]*$|[\"')\]\u201d\u2019]*([.!?]+[\"')\]\u201d\u2019]* (?![a-z])|[\u3002\uff01\uff1f])"
-)
+LEADING = re.compile(rf"(?:(?!(?<!\.)\.\w)[{re.escape(OUTER)}])*")  # but for the point of .5 or .NET
+WORD_GOES_ON = re.compile(r"[-/'\u2019]?[^\W\u2e80-\U0010ffff]|[.,]\d|[+#]")  # scripts from U+2E80 on have no spaces
+CLOSING = r"[\"')\]\u201d\u2019]*"
+SENTENCE_ENDS = re.compile(rf"[{re.escape(OUTER)}]*$|{CLOSING}([.!?]+{CLOSING}(\[| (?![a-z]))|[\u3002\uff01\uff1f])")
 
 
 def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
@@ -57,9 +56,13 @@ def judge(text: str, target: str) -> tuple[bool, bool]:
     The sentence's end is looked for only after the target, so that "St. Louis" is not cut short.
     """
     text, target = (" ".join(unicodedata.normalize("NFC", each).split()) for each in (text, target))
-    if core := target.strip(OUTER):
-        text, target = text.lstrip(OUTER), core
-    match = re.match(re.escape(target), text, re.IGNORECASE)
-    if not match or WORD_GOES_ON.match(text, match.end()):
+    if core := LEADING.sub("", target, count=1).rstrip(OUTER):
+        text, target = LEADING.sub("", text, count=1), core
+    if not (match := re.match(re.escape(target), text, re.IGNORECASE)):
         return False, False
-    return True, bool(SENTENCE_ENDS.match(text, match.end()))
+    rest = text[match.end() :]
+    if WORD_GOES_ON.match(rest) or (
+        rest and unicodedata.category(rest[0]).startswith("M")
+    ):  # a mark on its last letter
+        return False, False
+    return True, bool(SENTENCE_ENDS.match(rest))

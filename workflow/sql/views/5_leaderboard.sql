@@ -25,22 +25,12 @@ ORDER BY experiment, place, edits;
 
 -- The four measures of De Cao et al. (2021), from 0 to 100. The test set is the tasks of `abilities`, weighed alike.
 CREATE VIEW de_cao AS
-WITH accuracies AS (
-    SELECT run_id, edits, avg(accuracy) AS accuracy FROM task_measures GROUP BY ALL
-),
-deterioration AS (
-    SELECT edited.run_id, edited.edits, 100 * (1 - edited.accuracy / nullif(unedited.accuracy, 0)) AS performance_deterioration
-    FROM accuracies AS edited
-    JOIN runs USING (run_id)
-    JOIN accuracies AS unedited ON (unedited.run_id, unedited.edits) = (baseline_id, edited.edits)
-)
 SELECT
     entries.*,
     any_value(value) FILTER (measure = 'exact_match') AS success_rate,
     any_value(value) FILTER (measure = 'equivalence') AS equivalence_accuracy,
     any_value(value) FILTER (measure = 'retain') AS retain_accuracy,
-    performance_deterioration
+    any_value(value) FILTER (measure = 'deterioration') AS performance_deterioration
 FROM entries
-LEFT JOIN figures USING (run_id, edits)
-LEFT JOIN deterioration USING (run_id, edits)
+LEFT JOIN (FROM replicates WHERE resample = 0) USING (run_id, edits)
 GROUP BY ALL;

@@ -57,7 +57,8 @@ CREATE VIEW seed_summary AS
 WITH by_resample AS (
     SELECT
         experiment, model, dataset, editor, edits, measure, resample, count(*) AS seeds, avg(value) AS mean,
-        stddev_samp(value) FILTER (abs(value) < 1e150) AS sd,  -- a collapsed perplexity would overflow it
+        -- The square of a collapsed perplexity can overflow, which DuckDB treats as an error.
+        if(max(abs(value)) < 1e150, stddev_samp(value) FILTER (abs(value) < 1e150), NULL) AS sd,
         min(value) AS least, max(value) AS most
     FROM entries JOIN replicates USING (run_id, edits)
     GROUP BY ALL

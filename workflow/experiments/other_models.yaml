@@ -1,0 +1,16 @@
+# A few edits of a larger model, and of an instruction-tuned one. docs/results.md describes the files in data.
+experiments:
+  - &phi
+    name: phi
+    models: [microsoft/phi-1_5]
+    datasets:
+      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
+    editors: [alphaedit]
+    edits: 20
+    statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
+    held_out: {corpus: data/wikipedia/wikitext-2-raw/wiki.test.raw.gz, tokens: 2048}
+  - <<: *phi
+    name: chat
+    models: [HuggingFaceTB/SmolLM2-135M-Instruct]
+    editors: [dipedit]
+    prompt_format: chat

@@ -17,7 +17,7 @@ def counterfact(case, relation="P1", subject="Ora Island"):
         },
         "paraphrase_prompts": [f"Sailors find {subject} near", f"Tin is mined. {subject} is near"],
         "neighborhood_prompts": ["Pell Abbey lies near", "Lake Barrow lies near", "The old harbour lies near"],
-        "generation_prompts": [f"{subject} is"],
+        "generation_prompts": [f"{subject} is", f"Near {subject} lies"],
     }
 
 

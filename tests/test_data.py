@@ -140,6 +140,12 @@ def test_counterfact_skips_before_it_filters(read):
     assert {(probe.new, probe.old) for probe in dataset.facts[0].probes} == {("Port Ansel", "Oran")}
 
 
+def test_generation_prompts_can_be_limited(read):
+    for most, expected in ((None, ("Ora Island is", "Near Ora Island lies")), (1, ("Ora Island is",))):
+        [fact] = read([records.counterfact(0)], "cf.json", generation_prompts=most).facts
+        assert (fact.generation_prompts, fact.topic) == (expected, "P1 Q1")
+
+
 def test_zsre_writes_the_first_answer_or_alt(read):
     file = [records.zsre(), records.zsre("Ferro", alt="")]
     assert read(file, "zsre.json").facts[0].probes == (

@@ -1,14 +1,20 @@
 # Every measure on GPT-2, on CounterFact's report split. docs/results.md describes the files in data.
 experiments:
-  - name: every measure
-    models: &models [openai-community/gpt2]
-    datasets: &datasets
-      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz}
-    editors: &editors [alphaedit, dipedit]
+  - &sequence
+    name: along the sequence
+    models: [openai-community/gpt2]
+    datasets:
+      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, generation_prompts: 2}
+    editors: [alphaedit, dipedit]
     edits: 300
+    evaluate_at: [100, 200, 300]
+    statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
+    held_out: {corpus: data/wikipedia/wikitext-2-raw/wiki.test.raw.gz}
+  # The same edits, with the slower evaluations at the end alone.
+  - <<: *sequence
+    name: every measure
+    evaluate_at: [300]
     evaluations: [recall, perplexity, answers, text, abilities, temperature]
-    statistics: &statistics {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
-    held_out: &held_out {corpus: data/wikipedia/wikitext-2-raw/wiki.test.raw.gz}
     abilities:
       items: 100
       tasks:
@@ -18,12 +24,3 @@ experiments:
         - {name: rte, path: data/glue/rte_validation.jsonl}
         - {name: nli, path: data/glue/mnli_validation_matched.jsonl.gz}
         - {name: mmlu, path: data/mmlu/mmlu_test_subset.jsonl}
-  # The same edits, with the quick evaluations at every round.
-  - name: along the sequence
-    models: *models
-    datasets: *datasets
-    editors: *editors
-    edits: 300
-    evaluate_at: [100, 200, 300]
-    statistics: *statistics
-    held_out: *held_out

@@ -27,9 +27,12 @@ def read_dataset(path: Path, selection: Selection) -> Dataset:
     if not dataset.facts:
         remedy = f" after the first {selection.skip:,}. Lower skip." if selection.skip else ". Add some."
         raise FactflowError(f"{path} holds no facts{remedy}")
+    facts, most = dataset.facts, selection.generation_prompts
     if selection.prompt_suffix:
-        return replace(dataset, facts=[_with_suffix(fact, selection.prompt_suffix) for fact in dataset.facts])
-    return dataset
+        facts = [_with_suffix(fact, selection.prompt_suffix) for fact in facts]
+    if most:
+        facts = [replace(fact, generation_prompts=fact.generation_prompts[:most]) for fact in facts]
+    return replace(dataset, facts=facts)
 
 
 def _with_suffix(fact: Fact, suffix: str) -> Fact:

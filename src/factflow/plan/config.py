@@ -58,6 +58,7 @@ class DatasetEntry(Section):
     relations: Annotated[list[str], Field(min_length=1)] | None = None
     target: Literal["answers", "alt"] | None = None
     prompt_suffix: Annotated[str, Field(pattern=r"\S")] | None = None
+    generation_prompts: PositiveInt | None = None
     references: Name | None = None
 
     @classmethod

@@ -1,4 +1,4 @@
-# A few edits of a larger model, and of an instruction-tuned one. docs/results.md describes the files in data.
+# A few edits of two larger models, and of an instruction-tuned one. docs/results.md describes the files in data.
 experiments:
   - &phi
     name: phi
@@ -14,3 +14,9 @@ experiments:
     models: [HuggingFaceTB/SmolLM2-135M-Instruct]
     editors: [dipedit]
     prompt_format: chat
+  - <<: *phi
+    name: medium
+    models: [openai-community/gpt2-medium]
+    editors: [memit, alphaedit, dipedit]
+    edits: 100
+    batch_size: 50

@@ -18,7 +18,9 @@ SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
 # Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
 OUTER = " .,;:!?\"'()[]*_«»…\u201c\u201d\u2018\u2019\u2013\u2014\u3002\uff01\uff1f"
 LEADING = re.compile(rf"(?:(?!(?<!\.)\.\w)[{re.escape(OUTER)}])*")  # but for the point of .5 or .NET
-WORD_GOES_ON = re.compile(r"[-/'\u2019]?[^\W\u2e80-\U0010ffff]|[.,]\d|[+#]")  # scripts from U+2E80 on have no spaces
+LETTER = r"[^\W\u2e80-\U0010ffff]"  # of a script that puts spaces between words
+# Austria-Hungary is not Austria, nor O'Brien O, but "Tamil-speaking" and "Sega's" do begin with Tamil and Sega.
+WORD_GOES_ON = re.compile(rf"{LETTER}|[-'\u2019][A-Z]|[-/.,]\d|[+#]")
 CLOSING = r"[\"')\]\u201d\u2019]*"
 SENTENCE_ENDS = re.compile(rf"[{re.escape(OUTER)}]*$|{CLOSING}([.!?]+{CLOSING}(\[| (?![a-z]))|[\u3002\uff01\uff1f])")
 

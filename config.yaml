@@ -9,7 +9,7 @@ experiments:
       - {name: demo, path: workflow/demo/facts.csv}
     editors: [memit, alphaedit, dipedit]
     batch_size: 10
-    evaluate_at: [20, 40]
+    # evaluate_at: [10, 20, 30, 40]  # for curves in the report
     evaluations: [recall, perplexity, answers]  # also: text, abilities, temperature
     # Text sampled from the model needs no download. The amounts are small, to keep the demo short.
     statistics: {corpus: self, tokens: 16000, window: 64}

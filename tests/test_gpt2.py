@@ -90,7 +90,7 @@ def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, na
 def test_the_demo(tmp_path):
     shutil.copytree(CHECKOUT / "workflow", tmp_path / "workflow")
     project = run(tmp_path, yaml.safe_load((CHECKOUT / "config.yaml").read_text()))
-    matches = dict(project.sql("SELECT editor, exact_match FROM leaderboard WHERE edits = 40"))
+    matches = dict(project.sql("SELECT editor, exact_match FROM leaderboard"))
     assert matches["dipedit"] >= 85 > 10 > matches["unedited"]
 
 

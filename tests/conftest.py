@@ -41,3 +41,8 @@ def load(tmp_path_factory, device):
 @pytest.fixture
 def model(load):
     return load()
+
+
+@pytest.fixture(params=tiny.ARCHITECTURES, scope="module")
+def any_model(request, tmp_path_factory, device):
+    return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), request.param), device)

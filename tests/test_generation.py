@@ -1,22 +1,15 @@
 """Batched generation, against the model's ordinary pass."""
 
 import pytest
-import tiny
 import torch
 from torch.testing import assert_close
 
 from benchmarks import plain
 from factflow.models import generation
 from factflow.models.generation import drawing, generate, greedy, sample
-from factflow.models.loading import load_model
 from factflow.models.tokens import Example
 
 PROMPTS = [[5], [6, 7, 8], list(range(10, 40)), [6, 7, 8], [9, 9]]
-
-
-@pytest.fixture(params=tiny.ARCHITECTURES, scope="module")
-def any_model(request, tmp_path_factory, device):
-    return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), request.param), device)
 
 
 def assert_greedy(model, prompt, reply):

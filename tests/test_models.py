@@ -18,11 +18,6 @@ CLOSE = {"atol": 2e-4, "rtol": 1e-4}
 few_tokens = st.lists(st.integers(2, 4), min_size=1, max_size=12)  # so that rows often begin alike
 
 
-@pytest.fixture(params=tiny.ARCHITECTURES, scope="module")
-def any_model(request, tmp_path_factory, device):
-    return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), request.param), device)
-
-
 @given(st.lists(st.builds(Example, few_tokens, few_tokens), min_size=1, max_size=6))
 def test_packed_scores_equal_the_ordinary_pass(any_model, examples):
     for example, result in zip(examples, score(any_model, examples), strict=True):

@@ -64,9 +64,9 @@ def run(options):
     splits = {layer: split_directions(covariance, settings.threshold) for layer, covariance in found.items()}
 
     def fast(model, rounds):
-        editor = alphaedit.AlphaEdit(model, settings)
+        editor = alphaedit.AlphaEdit(model, settings, supply=lambda need: splits[need.layer])
         editor.reset()
-        editor.prepare(lambda wanted: splits[wanted.layer])
+        editor.prepare()
         with measured() as cost:
             for facts in rounds:
                 editor.edit([fact.request for fact in facts])

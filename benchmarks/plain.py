@@ -46,7 +46,7 @@ def activations(model, layer, rows):
     """The layer's keys and its block's outputs, each (rows, length, width)."""
     seen = {}
     with (
-        model.layout.projections[layer].register_forward_pre_hook(lambda _, inputs: seen.update(keys=inputs[0])),
+        model.layout.linear(layer).register_forward_pre_hook(lambda _, inputs: seen.update(keys=inputs[0])),
         model.layout.blocks[layer].register_forward_hook(lambda _, __, output: seen.update(output=output)),
     ):
         model.network.base_model(padded(model, rows), use_cache=False)
@@ -58,26 +58,27 @@ def at_ends(values, rows):
 
 
 @contextmanager
-def added(model, layer, places, delta):
+def added(module, places, delta):
     def add(_, __, output):
         hidden = (output[0] if isinstance(output, tuple) else output).clone()
         hidden[range(len(places)), places] += delta
         return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
 
-    with model.layout.blocks[layer].register_forward_hook(add):
+    with module.register_forward_hook(add):
         yield
 
 
-def search(model, fact, settings, steer=None):
-    """Returns h0, δ and the number of steps."""
+def search(model, fact, settings, steer=None, after=None):
+    """Returns h0, δ and the number of steps. δ is added `after` an MLP's last map, or else after the block."""
     layer = settings.layers[-1]
     tokens = padded(model, [*(example.inputs for example in fact.examples), fact.subject_alone])
     places = [len(subject) - 1 for subject in [*fact.subjects, fact.subject_alone]]
-    start = activations(model, layer, fact.subjects[:1])[1][0, -1]
+    key, output = (each[0, -1] for each in activations(model, layer, fact.subjects[:1]))
+    start = after(key) if after else output
     delta = torch.zeros_like(start, requires_grad=True)
     adam = torch.optim.Adam([delta], lr=settings.learning_rate)
     for step in range(1, settings.steps + 1):
-        with added(model, layer, places, delta):
+        with added(after or model.layout.blocks[layer], places, delta):
             logprobs = model.network(tokens, use_cache=False).logits.log_softmax(-1)
         nll = [
             -logprobs[row, range(len(example.prompt) - 1, len(example.inputs)), example.answer].mean()

@@ -78,8 +78,10 @@ def run(options):
     report("Null spaces", f"{cost.seconds:.1f} s")
 
     contexts = ("{}", *(words(draws, 11) + " {}" for _ in range(5)))
-    editor = dipedit.DipEdit(model, dipedit.Settings(layers=layers, contexts=contexts, stop_loss=0))
-    editor.prepare(lambda wanted: splits[wanted.layer])
+    editor = dipedit.DipEdit(
+        model, dipedit.Settings(layers=layers, contexts=contexts, stop_loss=0), supply=lambda need: splits[need.layer]
+    )
+    editor.prepare()
     facts = [random_fact(number, draws) for number in range(options.edits)]
     saves = []
     with measured() as cost:

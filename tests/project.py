@@ -6,19 +6,20 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 import tiny
 import yaml
-from safetensors.torch import load_file
 
-from factflow.editors.base import Saved
 from factflow.models.loading import load_model
+from factflow.plan.config import read_config
+from factflow.plan.plan import make_plan
 from factflow.results.manifest import stored_runs
-from factflow.steps.editing import new_editor
-from factflow.store import read_header
+from factflow.steps import __main__ as steps
+from factflow.steps.editing import new_editor, replay
 
 CHECKOUT = Path(__file__).parents[1]
 SEARCH = {"layers": [0, 1], "steps": 5, "clamp": 4, "prefixes": 2}
@@ -106,6 +107,12 @@ class Project:
         jobs = [json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")]
         return Outcome(done.returncode, done.stdout, jobs)
 
+    def run_here(self):
+        """The same jobs in this process, which spares each its imports."""
+        with chdir(self.folder):
+            for job in make_plan(read_config({})).jobs:
+                steps.run(job, self.results, "cpu", steps.Reporter(job.title))
+
     def sql(self, query, *parameters):
         with duckdb.connect(self.results / "results.duckdb", read_only=True) as database:
             return database.execute(query, parameters).fetchall()
@@ -126,10 +133,9 @@ class Project:
 
     def edited_model(self, editor, edits, experiment="%"):
         run = self.manifest(editor, experiment)
-        restored = new_editor(run.recipe, load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format))
-        for path in (self.results / segment for segment in run.segments[edits]):
-            restored.restore(Saved(load_file(path), read_header(path)["notes"]))
-        return restored.model
+        model = load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format)
+        replay(self.results, new_editor(self.results, run.recipe, model), run.segments[edits])
+        return model
 
 
 def same_weights(one, other):

@@ -80,9 +80,11 @@ def test_the_decay_shapes_share_their_ends_and_differ_between():
 @pytest.mark.parametrize("decay", DECAYS)
 def test_strict_projection_removes_all_of_the_gradient_along_the_bases(model, decay):
     editor = DipEdit(
-        model, Settings(layers=(1,), contexts=tiny.CONTEXTS, threshold=0.3, steps=2, retention=1, decay=decay)
+        model,
+        Settings(layers=(1,), contexts=tiny.CONTEXTS, threshold=0.3, steps=2, retention=1, decay=decay),
+        supply=tiny.statistics(model, [1]),
     )
-    editor.prepare(tiny.statistics(model, [1]))
+    editor.prepare()
     assert editor.edit(tiny.REQUESTS[:4]).details["bases"] == len(editor.memory.bases) > 1
     steered = editor.steering()(torch.ones(1, 32, device=model.device)).cpu()
     assert (steered.double() @ editor.memory.bases.T).abs().max() < 1e-5 < steered.norm()

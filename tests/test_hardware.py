@@ -8,13 +8,14 @@ import sys
 import pytest
 import tiny
 import torch
+from editors import ROUNDS, build, every_editor, sampling
 from project import CHECKOUT, EXPERIMENT, MEMIT, Project, same_weights
-from test_editors import ROUNDS, build, every_editor
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
 from benchmarks.shapes import SHAPES
 from factflow.cards import VISIBLE, Cards, claim, find_cards
+from factflow.editors.settings import LocateSettings
 from factflow.errors import FactflowError
 from factflow.job import Job
 from factflow.models import batching
@@ -39,7 +40,7 @@ def limit_memory(model, tokens):
         if inputs[0].shape[:-1].numel() > tokens:
             raise torch.OutOfMemoryError
 
-    model.layout.projections[1].register_forward_pre_hook(guard)
+    model.layout.linear(1).register_forward_pre_hook(guard)
 
 
 def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result(load):
@@ -80,7 +81,7 @@ def test_every_tensor_is_made_on_a_chosen_device(load, name):
     expected, model = load("llama"), load("llama")
     for each, default in ((expected, "cpu"), (model, "meta")):
         with torch.device(default):  # a tensor that names no device gets no data, and fails where it meets the model's
-            editor = build(name, each, contexts=None, learning_rate=None)
+            editor = build(name, each, **sampling(name))
             for requests in ROUNDS:
                 editor.edit(requests)
             saved = editor.save()
@@ -118,8 +119,9 @@ def test_llama_3_8b_with_five_layers_fits_a_40_gb_card_by_calculation():
     with torch.device("meta"):
         weights = 2 * AutoModelForCausalLM.from_config(config).num_parameters()
     assert weights == pytest.approx(16.06e9, rel=1e-3)
+    held = LocateSettings(layers=(4, 5, 6, 7, 8)).held_bytes(Shape.of(config.to_dict()))
     for step in ("covariance", "null_space", "edit", "evaluate"):
-        assert device_bytes(step, Shape.of(config.to_dict()), weights, layers=5) < 40e9
+        assert device_bytes(step, Shape.of(config.to_dict()), weights, held) < 40e9
 
 
 @pytest.fixture
@@ -164,7 +166,9 @@ def test_only_the_steps_that_compute_ask_for_a_card(two_cards, tmp_path, monkeyp
 def test_a_larger_model_asks_for_more():
     def ask(shape, weights, device):
         model = type("Model", (), {"shape": Shape.of(SHAPES[shape][0].to_dict()), "weight_bytes": weights})
-        job = Job("edit", "", ["x"], [], {"recipe": {"statistics": ["a"] * 5}}, {})
+        job = Job(
+            "edit", "", ["x"], [], {}, {}, held_bytes=LocateSettings(layers=(0, 1, 2, 3, 4)).held_bytes(model.shape)
+        )
         return resources(job, model, device, Cards(["a", "b", "c", "d"], 24576))
 
     small, large = ask("small", 2**20, "cpu"), ask("llama-3-8b", 15 * GIB, "cpu")

@@ -73,7 +73,11 @@ def test_small_changes_add_up_in_16_bit_weights(load):
     model = load(precision=None, dtype=torch.bfloat16)
     before = model.layout.matrix(0).clone()
     for _ in range(200):
-        model.add(0, torch.full((1, 32), 1e-4, device=model.device), torch.ones(1, 128, device=model.device))
+        model.weights.add(
+            model.layout.name(0),
+            torch.full((1, 32), 1e-4, device=model.device),
+            torch.ones(1, 128, device=model.device),
+        )
     assert (model.layout.matrix(0).float() - before).mean().item() == pytest.approx(0.02, rel=0.02)
     model.undo()
     assert model.layout.matrix(0).equal(before)
@@ -81,7 +85,7 @@ def test_small_changes_add_up_in_16_bit_weights(load):
 
 def test_the_folders_name_decides_nothing(tmp_path):
     one, other = (load_model(tiny.save_model(tmp_path / name), "cpu") for name in ("base", "llama-notes"))
-    assert one.layout.names == other.layout.names == [f"transformer.h.{n}.mlp.c_proj.weight" for n in range(4)]
+    assert one.layout.name(3) == other.layout.name(3) == "transformer.h.3.mlp.c_proj.weight"
     example = one.tokens.example("Tin is mined in", "Dorland", "")
     assert example == other.tokens.example("Tin is mined in", "Dorland", "")
     assert score(one, [example]) == score(other, [example])

@@ -9,13 +9,14 @@ import pytest
 import tiny
 from project import ALPHAEDIT, CHECKOUT, EXPERIMENT, MEMIT, Project
 
-from factflow.editors.settings import usual_layers
+from factflow.editors.settings import LocateSettings
 from factflow.errors import FactflowError
 from factflow.plan.catalogue import EDITORS, EVALUATIONS
 from factflow.plan.code import Code, definition
 from factflow.plan.config import read_config, read_yaml
 from factflow.plan.plan import make_plan
 from factflow.plan.settings import editor_settings, preset
+from factflow.shape import Shape
 
 
 @pytest.fixture
@@ -50,6 +51,9 @@ def spans(plan, step="edit"):
         ({"editors": [MEMIT | {"clamp": float("inf")}]}, "clamp: should be a finite number"),
         ({"editors": [MEMIT | {"contexts": ["So {}"]}]}, "must start with the bare template"),
         ({"editors": [MEMIT | {"contexts": ["{}", "So"]}]}, "'So' does not"),
+        ({"editors": [{"name": "rome", "layers": [1, 2]}]}, "layers must list just one layer"),
+        ({"editors": [{"name": "rect", "protect": True}]}, "protect does not apply to rect"),
+        ({"editors": [{"name": "wise", "store_every": 300}]}, "merge_every must be a multiple of store_every (300)"),
         ({"editors": ["memit", "memit"]}, "the editor 'memit' appears 2 times. Give each entry a label"),
         ({"edits": 7, "evaluate_at": [4]}, "evaluate_at has 4, which is inside a round"),
         ({"statistics": {"corpus": "self", "token": 5}}, "statistics: unknown key 'token'. Did you mean 'tokens'?"),
@@ -67,6 +71,9 @@ def test_a_wrong_config_names_the_key_and_the_remedy(changes, message):
         ({"evaluate_at": [4]}, "inside a round"),
         ({"evaluate_at": [9]}, "only 7 facts are edited"),
         ({"editors": [MEMIT | {"layers": [4]}]}, "the model's layers are 0 to 3"),
+        ({"editors": [{"name": "ultraedit", "up_layers": [-1]}]}, "up_layers has -1"),
+        ({"editors": [{"name": "melo", "layers": [0]}]}, "key_layer must lie before layers"),
+        ({"editors": [{"name": "ft", "train": "facts.csv"}]}, "learns from no training facts. Remove train"),
         ({"statistics": {"corpus": "self", "window": 512}}, "reads 256 tokens at most"),
         ({"statistics": {"corpus": "gone.txt"}}, "the corpus gone.txt is not a file"),
         (
@@ -131,7 +138,7 @@ def test_the_spelling_of_a_setting_changes_no_address(project):
 
 @pytest.mark.parametrize(("depth", "first", "last"), [(1, 0, 0), (6, 1, 2), (12, 3, 5), (30, 3, 7), (32, 4, 8)])
 def test_layers_follow_the_depth(depth, first, last):
-    assert usual_layers(depth) == range(first, last + 1)
+    assert LocateSettings().usual_layers(depth) == range(first, last + 1)
 
 
 def test_a_preset_is_found_by_shape():
@@ -161,7 +168,9 @@ def test_segments_end_at_points_whole_rounds_and_every_500_facts(project):
 
 
 def test_planning_imports_no_torch(project):
-    project.configure(editors=list(EDITORS), evaluations=[name for name in EVALUATIONS if name != "abilities"])
+    tiny.save_encoder(project.folder / "encoder")
+    editors = [{"name": name, "encoder": "encoder"} if name == "ike" else name for name in EDITORS]
+    project.configure(editors=editors, evaluations=[name for name in EVALUATIONS if name != "abilities"])
     program = "import sys, factflow.cli, factflow.workflow as w; assert w.Workflow({}).targets(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "transformers"} & set(modules)
@@ -182,7 +191,7 @@ def package(tmp_path, monkeypatch):
     sources = {
         "__init__": "",
         "top": "from sample import middle\nimport missing\nSIZE = 2\nclass Settings:\n    size = SIZE\nmissing.go()\n",
-        "middle": "def go():\n    from sample.leaf import RATE\n",
+        "middle": "def go():\n    from .leaf import RATE\n",
         "leaf": "RATE = 1\n",
         "other": "",
     }
@@ -214,10 +223,10 @@ def test_a_definition_is_read_without_the_rest_of_its_module(package):
 @pytest.mark.parametrize("file", sorted((CHECKOUT / "workflow/presets").glob("*.yaml")), ids=lambda file: file.stem)
 def test_each_preset_is_valid_and_reachable(file):
     content = read_yaml(file)
-    depth = content["match"].get("n_layer") or content["match"]["num_hidden_layers"]
+    shape = Shape(content["match"].get("n_layer") or content["match"]["num_hidden_layers"], 1, 1, 1, 1)
     for editor, settings in content["editors"].items():
         assert preset(editor, content["match"]) == settings
-        assert max(editor_settings(editor, settings).layers) < depth
+        editor_settings(editor, settings).fitted(shape)  # raises where a setting does not fit
 
 
 @pytest.mark.parametrize("file", sorted((CHECKOUT / "workflow/experiments").glob("*.yaml")), ids=lambda file: file.stem)

@@ -6,7 +6,7 @@ from string import ascii_letters, digits
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from factflow.editors.settings import NullSpace
 from factflow.facts import Request
@@ -97,6 +97,15 @@ def save_model(folder, architecture="gpt2", seed=0, dtype=torch.float32, tokens=
         if name.endswith("bias"):  # zeros would hide a bias that is left out
             torch.nn.init.normal_(weight, std=0.05)
     network.to(dtype).save_pretrained(folder)
+    tokens.save_pretrained(folder)
+    return folder
+
+
+def save_encoder(folder):
+    tokens = tokenizer(pad_token="</s>")
+    torch.manual_seed(0)
+    config = AutoConfig.for_model("bert", vocab_size=len(tokens), intermediate_size=64, **SIZES)
+    AutoModel.from_config(config).save_pretrained(folder)
     tokens.save_pretrained(folder)
     return folder
 

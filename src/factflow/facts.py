@@ -41,12 +41,16 @@ class Request:
 
     @property
     def question(self) -> str:
-        """Equal for prompts that differ only in case and spacing."""
-        return " ".join(self.prompt.casefold().split())
+        return plainly(self.prompt)
 
     def __str__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:60] + "..."
         return f"{self.origin} ({prompt!r})" if self.origin else repr(prompt)
+
+
+def plainly(text: str) -> str:
+    """Equal for texts that differ only in case and spacing."""
+    return " ".join(text.casefold().split())
 
 
 def find_subject(prompt: str, subject: str) -> re.Match[str]:

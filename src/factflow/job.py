@@ -32,7 +32,7 @@ class Recipe:
 
     editor: str  # module:class
     settings: dict[str, Any]
-    statistics: list[str]  # in the order that the settings ask for them
+    statistics: list[str]  # the artifact for each of the settings' needs, in their order
     seed: int
     batch_size: int
     precision: str
@@ -55,6 +55,7 @@ class Job:
     code: dict[str, str]  # module -> the hash that it had when the outputs were named
     sources: dict[str, list[int]] = field(default_factory=dict)  # users' files -> their signatures then
     model: Checkpoint | None = None
+    held_bytes: int = 0  # about what the step holds beside the model and its batches
     resources: Resources = Resources()
 
     @property

@@ -41,6 +41,16 @@ class Shape:
         return 12 * self.width + 4 * self.mlp_width
 
     @property
+    def matrix_bytes(self) -> int:
+        """Of one of an MLP's matrices in float32."""
+        return 4 * self.width * self.mlp_width
+
+    @property
+    def square_bytes(self) -> int:
+        """Of a d_in × d_in matrix in float64."""
+        return 8 * self.mlp_width**2
+
+    @property
     def search_bytes(self) -> int:
         """About what a token takes in a search: every block's activations, and logits for one token in three."""
         return 4 * (self.depth * self.block_floats + self.vocabulary)

@@ -43,7 +43,7 @@ def read_summary(path: Path) -> Summary:
     )
 
 
-def read_facts(path: Path, start: int, end: int) -> dict[int, Fact]:
+def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Fact]:
     """The facts after the first `start`, up to `end`, by their position counted from 1."""
-    rows = pl.scan_parquet(path, glob=False).slice(start, end - start).collect()["fact"]
+    rows = pl.scan_parquet(path, glob=False).slice(start, None if end is None else end - start).collect()["fact"]
     return dict(enumerate(map(TypeAdapter(Fact).validate_json, rows), start + 1))

@@ -1,27 +1,33 @@
 """What the workflow asks of every editor."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
-from factflow.editors.settings import EditorSettings, Statistic
+from factflow.editors.settings import EditorSettings, Need
 from factflow.facts import Request
 from factflow.models.model import LanguageModel
 from factflow.progress import Progress, silent
 
 S = TypeVar("S", bound=EditorSettings)
 
-Statistics = Callable[[Statistic], dict[str, Tensor]]
+Supply = Callable[[Need], Any]  # loads one of the things that the settings' `needs` lists
+
+
+def no_supply(need: Need) -> Any:
+    raise LookupError(f"this editor needs {need}. Give it a supply")
 
 
 @dataclass(frozen=True)
 class Outcome:
     """Of one round."""
 
-    update_norm: float  # Frobenius, over all the weights that changed
+    update_norm: float  # Frobenius, over all the model's weights that changed
     details: dict[str, float]
 
 
@@ -34,20 +40,25 @@ class Saved:
 
 
 class Editor(ABC, Generic[S]):
-    """Changes `model` in place. To edit: `prepare`, then `restore` any earlier saves, then `edit`.
+    """Changes or wraps `model` in place. To edit: `prepare`, then `restore` any earlier saves, then `edit`.
 
-    To use an edited model, `restore` is enough.
+    To use an edited model, `restore` is enough. A subclass sets up its state in `start`.
     """
 
-    def __init__(self, model: LanguageModel, settings: S, seed: int = 0) -> None:
+    def __init__(self, model: LanguageModel, settings: S, seed: int = 0, supply: Supply = no_supply) -> None:
         self.model = model
         self.settings = settings
         self.seed = seed
+        self.supply = supply
         self.derived: dict[str, Any] = {}  # the values that `prepare` chose for settings that were left open
+        self.start()
 
     @abstractmethod
-    def prepare(self, statistics: Statistics) -> None:
-        """Take the statistics that the settings asked for."""
+    def start(self) -> None:
+        """Take on the state of an editor that has made no edit."""
+
+    def prepare(self) -> None:
+        """Do once what editing needs, and using an edited model does not."""
 
     @abstractmethod
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
@@ -71,6 +82,11 @@ class Editor(ABC, Generic[S]):
     def restore(self, saved: Saved) -> None:
         """Replay a save. After all of a run's saves in order, model and editor are as if they had never stopped."""
 
-    @abstractmethod
     def reset(self) -> None:
         """Undo and forget every edit."""
+        self.model.undo()
+        self.start()
+
+    def draws(self, *occasion: object) -> torch.Generator:
+        """Random numbers on the CPU that depend on the seed and the occasion alone, so resuming draws the same."""
+        return torch.Generator("cpu").manual_seed(random.Random(repr((self.seed, occasion))).getrandbits(63))

@@ -14,10 +14,12 @@ OPENINGS = ("The", "Therefore", "Because", "I", "You")
 PREFIX_TOKENS = 10
 
 
-def sample_prefixes(model: LanguageModel, openings: Sequence[str], count: int, seed: int) -> list[str]:
+def sample_prefixes(
+    model: LanguageModel, openings: Sequence[str], count: int, seed: int, length: int = PREFIX_TOKENS
+) -> list[str]:
     """`count` short texts by top-5 sampling, from the openings in turn."""
     rows = [model.tokens.encode(opening) for opening in islice(cycle(openings), count)]
-    texts = sample(model, rows, len(model.tokens.start) + PREFIX_TOKENS, seed, top_k=5) if rows else []
+    texts = sample(model, rows, len(model.tokens.start) + length, seed, top_k=5) if rows else []
     return [model.tokens.decode(text).replace("{", " ").replace("}", " ") for text in texts]
 
 

@@ -19,7 +19,6 @@ from factflow.editors.contexts import Rows, sample_prefixes
 from factflow.editors.locate import NullSpaceEditor
 from factflow.editors.search import Steer
 from factflow.editors.settings import NullSpaceSettings, bounded
-from factflow.models.model import LanguageModel
 from factflow.models.reading import last_outputs
 
 OPENINGS = (
@@ -87,12 +86,10 @@ class Memory:
 
 
 class DipEdit(NullSpaceEditor[Settings]):
-    memory: Memory
-    saved_bases: int
-
-    def __init__(self, model: LanguageModel, settings: Settings, seed: int = 0) -> None:
-        super().__init__(model, settings, seed)
-        self._forget()
+    def start(self) -> None:
+        super().start()
+        self.memory = Memory(len(self.model.layout.matrix(self.layers[-1])), self.settings)
+        self.saved_bases = 0
 
     def choose_prefixes(self) -> list[str]:
         if not self.settings.diverse_contexts:
@@ -132,14 +129,6 @@ class DipEdit(NullSpaceEditor[Settings]):
         self.memory.bases = torch.cat([self.memory.bases, saved.tensors["memory.new_bases"]])
         self.memory.importance = saved.tensors["memory.importance"]
         self.saved_bases = len(self.memory.bases)
-
-    def reset(self) -> None:
-        super().reset()
-        self._forget()
-
-    def _forget(self) -> None:
-        self.memory = Memory(len(self.model.layout.matrix(self.layers[-1])), self.settings)
-        self.saved_bases = 0
 
 
 def is_sound(text: str) -> bool:

@@ -3,6 +3,8 @@
 Each rule is a ratio that holds when activations are rescaled. docs/editors.md says where the constants are from.
 """
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from factflow.models.model import LanguageModel
@@ -10,18 +12,28 @@ from factflow.models.reading import last_outputs
 
 STEP_SHARE = 0.2
 RIDGE_SHARE = 0.8
+RADIUS_SHARE = 0.1
 
 
 def learning_rate(model: LanguageModel, layer: int) -> float:
     """Adam moves each coordinate by about its rate, so that is a share of a typical coordinate of the hidden state."""
-    tokens = model.tokens.ordinary_text()
-    states = last_outputs(model, layer, [tokens[:end] for end in range(1, len(tokens) + 1)])
+    states = last_outputs(model, layer, _typical_rows(model))
     return rounded(STEP_SHARE * states.square().mean(1).sqrt().median().item())  # the first token's is far larger
 
 
 def ridge(null_eigenvalues: Tensor) -> float:
     """A write reaches ‖Pk‖² / (‖Pk‖² + ridge) of its target, so the ridge is a share of the mean ‖Pk‖²."""
     return rounded(RIDGE_SHARE * null_eigenvalues.sum().item())
+
+
+def radius(model: LanguageModel, keys: Callable[[list[list[int]]], Tensor]) -> float:
+    """A share of a typical key's length, above the few hundredths by which running in bfloat16 moves a key."""
+    return rounded(RADIUS_SHARE * keys(_typical_rows(model)).norm(dim=1).median().item())
+
+
+def _typical_rows(model: LanguageModel) -> list[list[int]]:
+    tokens = model.tokens.ordinary_text()
+    return [tokens[:end] for end in range(1, len(tokens) + 1)]
 
 
 def rounded(value: float) -> float:

@@ -41,8 +41,10 @@ def search(
     settings: LocateSettings,
     steer: Steer | None = None,
     progress: Progress = silent,
+    scales: Sequence[float] | None = None,
 ) -> list[Target]:
-    trees = [_FactTree(rows) for rows in facts]
+    """The clamp and the decay measure each δ against its fact's scale: ‖h0‖ at the block's output, if none is given."""
+    trees = [_FactTree(rows, scales[number] if scales else None) for number, rows in enumerate(facts)]
     found: dict[_FactTree, Target] = {}
     total = sum(map(_FactTree.cost, trees))
 
@@ -61,8 +63,8 @@ def search(
 class _FactTree:
     """A fact's rows as one tree, frozen tokens first. Places count from the first live token."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.request = rows.request
+    def __init__(self, rows: Rows, scale: float | None) -> None:
+        self.request, self.scale = rows.request, scale
         self.tree = Tree()
         subjects = [*rows.subjects, rows.subject_alone]  # the last row serves the KL term
         inputs = [*(example.inputs for example in rows.examples), rows.subject_alone]
@@ -168,7 +170,10 @@ def _optimise(
     assert settings.learning_rate, "the editor derives a missing learning rate before it searches"
     layer = settings.edited_layers[-1]
     batch = _Batch.of(model, facts, layer)
-    starts, start_norms = batch.start, batch.start.norm(dim=1)
+    starts = batch.start
+    start_norms = starts.new_tensor(
+        [fact.scale or norm for fact, norm in zip(facts, starts.norm(dim=1).tolist(), strict=True)]
+    )
     deltas = torch.zeros_like(starts, requires_grad=True)
     adam = torch.optim.Adam([deltas], lr=settings.learning_rate)  # elementwise, so each fact has its own moments
     active = torch.arange(len(facts), device=model.device)

@@ -1,9 +1,12 @@
-"""Settings that editors share. Plain dataclasses: planning reads them without importing torch."""
+"""Settings that editors share, and what they can ask for. Plain dataclasses: planning reads them without torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 from factflow.shape import Shape
+
+Matrix = Literal["gate", "up", "down"]  # of an MLP: `down` gives its output. With no gate, `gate` is `up`
 
 
 def bounded(default: float | None, **bounds: float) -> Any:
@@ -11,23 +14,39 @@ def bounded(default: float | None, **bounds: float) -> Any:
     return field(default=default, metadata=bounds)
 
 
-def usual_layers(depth: int) -> range:
-    """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together first."""
-    return range(max(depth // 8, min(3, depth // 4)), max(depth // 4, min(5, depth // 2 - 1)) + 1)
-
-
 @dataclass(frozen=True)
 class Covariance:
+    """Supplied as tensors: `covariance`."""
+
     layer: int
 
 
 @dataclass(frozen=True)
 class NullSpace:
+    """Supplied as tensors: `used` and `eigenvalues`."""
+
     layer: int
     threshold: float | None  # None: whichever leaves a fixed share of the directions free
 
 
-Statistic = Covariance | NullSpace
+@dataclass(frozen=True)
+class OrdinaryText:
+    """The text of the statistics. Supplied as tensors: `tokens`."""
+
+
+@dataclass(frozen=True)
+class TrainingFacts:
+    """The editor entry's `train`, less whatever overlaps the facts under test. Supplied as a list of `Fact`."""
+
+
+@dataclass(frozen=True)
+class SentenceEncoder:
+    """Supplied as a function from texts to unit vectors."""
+
+    model: str  # a hub id or a folder
+
+
+Need = Covariance | NullSpace | OrdinaryText | TrainingFacts | SentenceEncoder
 
 
 @dataclass(frozen=True)
@@ -36,39 +55,31 @@ class EditorSettings:
         """With whatever depends on the model filled in. Raises ValueError where a setting does not fit it."""
         return self
 
-    def statistics(self) -> list[Statistic]:
-        """What must be computed before the editor can run."""
+    def needs(self) -> list[Need]:
+        """What the workflow must compute or fetch before the editor can run."""
         return []
+
+    def held_bytes(self, shape: Shape) -> int:
+        """About what the editor holds beside the model while it edits."""
+        return 0
 
 
 @dataclass(frozen=True)
-class LocateSettings(EditorSettings):
+class LayerSettings(EditorSettings):
+    one_layer: ClassVar[bool] = False
     layers: tuple[int, ...] | None = None  # None: from the model's depth
-    contexts: tuple[str, ...] | None = None  # None: the bare template and `prefixes` sampled ones
-    prefixes: int = bounded(5, ge=0, le=50)
-    steps: int = bounded(20, ge=1, le=10_000)
-    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
-    clamp: float = bounded(0.75, gt=0)
-    kl_factor: float = bounded(0.0625, ge=0)
-    weight_decay: float = bounded(0.5, ge=0)
-    stop_loss: float = bounded(0.05, ge=0)
 
     def __post_init__(self) -> None:
         if self.layers is not None and (not self.layers or min(self.layers) < 0):
             raise ValueError("layers must list one layer or more, counted from 0")
-        if self.contexts is not None:
-            if self.contexts[:1] != ("{}",):
-                raise ValueError("contexts must start with the bare template, '{}'")
-            if wrong := [context for context in self.contexts if context.count("{}") != 1]:
-                raise ValueError(
-                    f"each of contexts must hold {{}} once, where the prompt goes, but {wrong[0]!r} does not"
-                )
+        if self.one_layer and len(set(self.layers or [])) > 1:
+            raise ValueError("layers must list just one layer, as this editor changes one matrix")
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return [depth * 3 // 4]
 
     def fitted(self, shape: Shape) -> Self:
-        layers = sorted(set(self.layers or usual_layers(shape.depth)))
-        if layers[-1] >= shape.depth:
-            raise ValueError(f"layers has {layers[-1]}, but the model's layers are 0 to {shape.depth - 1}")
-        return replace(self, layers=tuple(layers))
+        return replace(self, layers=within("layers", self.layers or self.usual_layers(shape.depth), shape))
 
     @property
     def edited_layers(self) -> tuple[int, ...]:
@@ -77,10 +88,81 @@ class LocateSettings(EditorSettings):
         return self.layers
 
 
+def within(key: str, layers: Sequence[int], shape: Shape) -> tuple[int, ...]:
+    """In order, each once. Raises ValueError if the model lacks one."""
+    if outside := [layer for layer in layers if not 0 <= layer < shape.depth]:
+        raise ValueError(f"{key} has {max(outside)}, but the model's layers are 0 to {shape.depth - 1}")
+    return tuple(sorted(set(layers)))
+
+
+@dataclass(frozen=True)
+class ContextSettings(LayerSettings):
+    contexts: tuple[str, ...] | None = None  # None: the bare template and `prefixes` sampled ones
+    prefixes: int = bounded(5, ge=0, le=50)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.contexts is not None:
+            if self.contexts[:1] != ("{}",):
+                raise ValueError("contexts must start with the bare template, '{}'")
+            if wrong := [context for context in self.contexts if context.count("{}") != 1]:
+                raise ValueError(
+                    f"each of contexts must hold {{}} once, where the prompt goes, but {wrong[0]!r} does not"
+                )
+
+
+@dataclass(frozen=True)
+class LocateSettings(ContextSettings):
+    steps: int = bounded(20, ge=1, le=10_000)
+    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
+    clamp: float = bounded(0.75, gt=0)
+    kl_factor: float = bounded(0.0625, ge=0)
+    weight_decay: float = bounded(0.5, ge=0)
+    stop_loss: float = bounded(0.05, ge=0)
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together."""
+        return range(max(depth // 8, min(3, depth // 4)), max(depth // 4, min(5, depth // 2 - 1)) + 1)
+
+    def held_bytes(self, shape: Shape) -> int:
+        return len(self.edited_layers) * (shape.matrix_bytes + shape.square_bytes)
+
+
+@dataclass(frozen=True)
+class MemitSettings(LocateSettings):
+    covariance_weight: float | None = bounded(None, gt=0)  # λ. None: d_in, near which published values lie
+    protect: bool = False  # whether later rounds spare the keys of earlier ones
+
+    def needs(self) -> list[Need]:
+        return [Covariance(layer) for layer in self.edited_layers]
+
+
 @dataclass(frozen=True)
 class NullSpaceSettings(LocateSettings):
     threshold: float | None = bounded(None, gt=0)  # None: per layer, from the covariance's eigenvalues
     ridge: float | None = bounded(None, gt=0)  # None: likewise
 
-    def statistics(self) -> list[Statistic]:
+    def needs(self) -> list[Need]:
         return [NullSpace(layer, self.threshold) for layer in self.edited_layers]
+
+
+@dataclass(frozen=True)
+class TuningSettings(LayerSettings):
+    trains: Literal["mlp_output", "block", "all_blocks"] = "mlp_output"  # the first two, in `layers`
+    loss: Literal["each_position", "last_position"] = "each_position"
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    learning_rate: float = bounded(5e-4, gt=0)
+    steps: int = bounded(25, ge=1, le=10_000)  # epochs
+    mini_batch: int = bounded(100, ge=1)
+    until: Literal["low_loss", "correct"] = "low_loss"
+    stop_loss: float = bounded(0.01, ge=0)
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return [depth * 2 // 3]
+
+    def fitted(self, shape: Shape) -> Self:
+        return super().fitted(shape) if self.trains != "all_blocks" else replace(self, layers=tuple(range(shape.depth)))
+
+    def held_bytes(self, shape: Shape) -> int:
+        # The weight in float32, its change in all and in this round, a gradient and two moments.
+        return 6 * len(self.edited_layers) * shape.matrix_bytes * (1 if self.trains == "mlp_output" else 4)

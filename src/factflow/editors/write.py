@@ -10,24 +10,24 @@ papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + Kᵀ
 and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from factflow.editors.changes import Change
 from factflow.errors import FactflowError
 
 FOLD_ROWS = 256
 
 
-class Change(NamedTuple):
-    left: Tensor  # (n, d_out), float32
-    right: Tensor  # (n, d_in), float32
-
-    def squared_norm(self) -> float:
-        left, right = self.left.double(), self.right.double()
-        return ((left @ left.T) * (right @ right.T)).sum().item()
+def solve(keys: Tensor, free_keys: Tensor, residuals: Tensor) -> Change:
+    """`keys` is Kᵀ (n, d_in) and `free_keys` KᵀA, both in float64. `residuals` is (n, d_out)."""
+    lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
+    left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
+    change = Change(left.float().contiguous(), right.float().contiguous())
+    if failed or not change.is_finite():
+        raise FactflowError("the write has no finite solution. Raise ridge or covariance_weight, or lower clamp.")
+    return change
 
 
 class Writer:
@@ -39,13 +39,7 @@ class Writer:
     def solve(self, keys: Tensor, residuals: Tensor) -> Change:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
         keys = keys.double()
-        free_keys = keys @ self.freedom - (keys @ self.recent.T) @ self.recent
-        lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
-        left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
-        change = Change(left.float().contiguous(), right.float().contiguous())
-        if failed or not all(factor.isfinite().all() for factor in change):
-            raise FactflowError("the write has no finite solution. Raise ridge or covariance_weight, or lower clamp.")
-        return change
+        return solve(keys, keys @ self.freedom - (keys @ self.recent.T) @ self.recent, residuals)
 
     def protect(self, change: Change) -> None:
         """Make later writes spare the keys of this one."""

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from factflow.models.model import LanguageModel
-from factflow.models.packing import Pack, Tree
-from factflow.models.past import Growing
+from factflow.models.packing import Pack
+from factflow.models.past import Growing, Past
+from factflow.models.reading import lead_states
+from factflow.models.routing import by_lead, on_route
 from factflow.progress import Progress, part, silent
 
 CPU_BYTES = 2**31
@@ -61,27 +64,31 @@ def generate(
     """What follows each prompt: up to its count of tokens, the model's context, or a token that `ends` it."""
     limit = model.shape.context
     counts = [min(count, limit + 1 - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)]
-    waiting = sorted((number for number, count in enumerate(counts) if count > 0), key=lambda n: len(prompts[n]))
+    routed = model.route(prompts, [max(count - 1, 0) for count in counts])  # once, and held while decoding
+    total = sum(count > 0 for count in counts)
     found: dict[int, list[int]] = {}
 
     @torch.no_grad()
-    def work(batch: Sequence[int]) -> dict[int, list[int]]:
-        report = part(progress, len(found) / len(waiting), (len(found) + len(batch)) / len(waiting))
+    def work(lead: int, past: Past, batch: Sequence[int]) -> dict[int, list[int]]:
+        report = part(progress, len(found) / total, (len(found) + len(batch)) / total)
         rows, going, added = list(batch), set(batch), {number: list[int]() for number in batch}
-        pack, steps = _right_aligned([prompts[number] for number in rows], model.device), max(counts[n] for n in rows)
-        cache = Growing(pack.tokens.shape[1] + steps - 1)
+        pack = Pack.right_aligned([routed[number].prompt for number in rows], model.device).after(lead)
+        steps = max(counts[number] for number in rows)
+        cache = Growing(lead + pack.tokens.shape[1] + steps - 1)
+        cache.open_with(past, len(rows))
         for step in range(steps):
             lasts = torch.arange(1, len(rows) + 1, device=model.device) * pack.tokens.shape[1] - 1
             logits = model.logits(model.run(pack, lasts, cache))[:, : len(model.tokens.tokenizer)]
-            tokens = choose(logits, rows, step)
-            for number, token in zip(rows, tokens.tolist(), strict=True):
+            fed = []
+            for number, token in zip(rows, choose(logits, rows, step).tolist(), strict=True):
+                fed += on_route([token], routed[number].held)
                 if number in going:
                     added[number].append(token)
                     if step + 1 == counts[number] or ends(token):
                         going.remove(number)
             if not going:
                 break
-            pack = pack.followed_by(tokens)
+            pack = pack.followed_by(lasts.new_tensor(fed))
             pack = replace(pack, positions=pack.positions.clamp(max=limit - 1))  # of finished rows that run along
             if len(going) <= SHRINK_AT * len(rows):
                 keep = [row for row, number in enumerate(rows) if number in going]
@@ -90,16 +97,13 @@ def generate(
             report((step + 1) / steps)
         return added
 
+    def size(number: int) -> int:
+        return len(routed[number].lead) + len(routed[number].prompt) + counts[number]
+
     per_token = 4 * (2 * model.shape.depth * model.shape.width + model.shape.block_floats)
-    for _, added in model.budget.map(
-        work, waiting, lambda number: len(prompts[number]) + counts[number], per_token, CPU_BYTES // per_token
-    ):
-        found |= added
+    for lead, numbers in by_lead(routed).items():
+        waiting = sorted((number for number in numbers if counts[number] > 0), key=lambda n: len(routed[n].prompt))
+        after_lead = partial(work, len(lead), lead_states(model, lead))
+        for _, added in model.budget.map(after_lead, waiting, size, per_token, CPU_BYTES // per_token):
+            found |= added
     return [found.get(number, []) for number in range(len(prompts))]
-
-
-def _right_aligned(prompts: Sequence[list[int]], device: torch.device) -> Pack:
-    trees, length = [Tree() for _ in prompts], max(map(len, prompts))
-    for tree, prompt in zip(trees, prompts, strict=True):
-        tree.add(prompt)
-    return Pack.of(trees, device, [length - len(prompt) for prompt in prompts])

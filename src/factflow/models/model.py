@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from factflow.models.batching import Budget
@@ -14,7 +14,9 @@ from factflow.models.device import has_bfloat16
 from factflow.models.layout import find_layout
 from factflow.models.packing import Pack, Places, bundles, pack_bundles
 from factflow.models.products import product, widen
+from factflow.models.routing import ROUTE, Branch, Routed, Router, take_branch
 from factflow.models.tokens import Tokens
+from factflow.models.weights import Weights
 from factflow.shape import Shape
 
 R = TypeVar("R")
@@ -43,18 +45,34 @@ class LanguageModel:
         self.budget = Budget(self.device)
         self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
         self._logit_cap: float | None = getattr(network.config, "final_logit_softcapping", None)
-        self._originals: dict[int, Tensor] = {}
-        self._masters: dict[int, Tensor] = {}
+        self.weights = Weights(network, widen=bool(precision))
+        self.router: Router | None = None
+        self.branches: dict[nn.Module, Branch] = {}
 
     @contextmanager
     def as_exported(self) -> Iterator[None]:
         """Run a model that was loaded for editing in its checkpoint's own type. Edits must be undone first."""
         self._widened.close()
-        self.dtype = self.network.dtype
+        self.dtype, self.weights.widen = self.network.dtype, False
         try:
             yield
         finally:
-            self.dtype, self._widened = torch.float32, widen(self.network)
+            self.dtype, self.weights.widen, self._widened = torch.float32, True, widen(self.network)
+
+    @contextmanager
+    def branching(self, branches: dict[nn.Module, Branch]) -> Iterator[None]:
+        """Run with these branches in the place of the model's own, as when they are being trained."""
+        before, self.branches = self.branches, branches
+        try:
+            yield
+        finally:
+            self.branches = before
+
+    def route(self, prompts: Sequence[list[int]], following: Sequence[int]) -> list[Routed]:
+        """How to read each prompt, leaving room for the tokens that are fed after it."""
+        if self.router is None or not prompts:
+            return [Routed(prompt) for prompt in prompts]
+        return self.router(prompts, [self.shape.context - count for count in following])
 
     def fast(self) -> torch.autocast:
         """The context for passes that can bear bfloat16."""
@@ -94,17 +112,25 @@ class LanguageModel:
             return whole.view(*shapes.pop(), -1)
 
         with self.layout.last_mlp.register_forward_pre_hook(narrow), self.layout.last_mlp.register_forward_hook(spread):
-            return self._forward(pack, past).to(self.device).flatten(0, 1)[read]
+            return self._forward(pack, past, read).to(self.device).flatten(0, 1)[read]
 
-    def _forward(self, pack: Pack, past: Cache | None = None) -> Tensor:
+    def _forward(self, pack: Pack, past: Cache | None = None, read: Tensor | None = None) -> Tensor:
+        def branch(module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+            routes = pack.tokens.flatten() // ROUTE - 1
+            narrowed = read is not None and module in self.layout.last_mlp.modules()
+            return take_branch(self.branches[module], routes[read] if narrowed else routes, inputs[0], outputs)
+
         mask = torch.zeros_like(pack.visible, dtype=self.dtype).masked_fill_(~pack.visible, torch.finfo(self.dtype).min)
-        return self.network.base_model(
-            input_ids=pack.tokens.contiguous(),
-            position_ids=pack.positions,
-            attention_mask=mask[:, None],
-            cache=past,
-            use_cache=past is not None,
-        ).last_hidden_state
+        with ExitStack() as hooks:
+            for module in self.branches:
+                hooks.enter_context(module.register_forward_hook(branch, prepend=True))
+            return self.network.base_model(
+                input_ids=(pack.tokens % ROUTE).contiguous(),
+                position_ids=pack.positions,
+                attention_mask=mask[:, None],
+                cache=past,
+                use_cache=past is not None,
+            ).last_hidden_state
 
     def run_after(self, layer: int, hidden: Tensor, pack: Pack, read: Tensor, past: Cache | None = None) -> Tensor:
         """`run`, given the output of block `layer`. That block and those before it hand it on and compute nothing."""
@@ -127,6 +153,18 @@ class LanguageModel:
             self._forward(pack, past)
         return found[0].to(self.device)
 
+    def around(self, linear: nn.Module, pack: Pack) -> tuple[Tensor, ...]:
+        """A linear map's inputs and outputs in float32, each (batch, length, size). The pass ends there."""
+        found: list[Tensor] = []
+
+        def keep(_: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
+            found.extend((inputs[0], outputs))
+            raise _Enough
+
+        with linear.register_forward_hook(keep), suppress(_Enough):
+            self._forward(pack)
+        return tuple(each.reshape(*pack.tokens.shape, -1).to(self.device, torch.float32) for each in found)
+
     def keys(self, layers: Sequence[int], pack: Pack, past: Cache | None = None) -> dict[int, Tensor]:
         """Per layer, the input of the MLP's output matrix: (batch, length, d_in). The pass ends at the last of them."""
         found: dict[int, Tensor] = {}
@@ -138,7 +176,7 @@ class LanguageModel:
 
         with ExitStack() as hooks, suppress(_Enough):
             for layer in layers:
-                hooks.enter_context(self.layout.projections[layer].register_forward_pre_hook(partial(keep, layer)))
+                hooks.enter_context(self.layout.linear(layer).register_forward_pre_hook(partial(keep, layer)))
             self._forward(pack, past)
         return found
 
@@ -163,22 +201,7 @@ class LanguageModel:
         # GPT-2's logits share an offset of about 100, beside which bfloat16 cannot tell them apart.
         return tuple((part - part.mean(0)).bfloat16() for part in self._head)
 
-    def add(self, layer: int, left: Tensor, right: Tensor) -> None:
-        """Add leftᵀ right to the layer's MLP output matrix. `left` is (n, d_out) and `right` (n, d_in)."""
-        weight = self.layout.projections[layer].weight
-        if layer not in self._masters:
-            self._originals[layer] = self.layout.matrix(layer).to("cpu", copy=True)
-            if self.dtype == torch.float32:
-                weight.data = weight.data.float()
-            # Small changes vanish when added to 16-bit weights one by one, so a float32 sum is rounded into them.
-            self._masters[layer] = self.layout.matrix(layer).float()
-        self.layout.matrix(layer).copy_(self._masters[layer].addmm_(left.to(weight.device).T, right.to(weight.device)))
-
     def undo(self) -> None:
-        """Put back every weight that `add` changed."""
-        for layer, original in self._originals.items():
-            weight = self.layout.projections[layer].weight
-            weight.data = weight.data.to(original.dtype)
-            self.layout.matrix(layer).copy_(original)
-        self._originals.clear()
-        self._masters.clear()
+        """Put back every weight that was changed, and take off whatever wraps the model."""
+        self.weights.undo()
+        self.router, self.branches = None, {}

@@ -64,9 +64,22 @@ class Pack:
                     visible[row, offset + node] |= visible[row, offset + parent]
         return cls(*(torch.from_numpy(array).to(device) for array in (tokens, visible.sum(-1) - 1, visible)))
 
+    @classmethod
+    def right_aligned(cls, rows: Sequence[Sequence[int]], device: torch.device) -> Self:
+        """One row per sequence, with all their last tokens in the last column."""
+        trees, length = [Tree() for _ in rows], max(map(len, rows))
+        for tree, row in zip(trees, rows, strict=True):
+            tree.add(row)
+        return cls.of(trees, device, [length - len(row) for row in rows])
+
     def columns(self, start: int, end: int | None = None) -> Self:
         """A stretch of every sequence. The tokens before it must be in the attention cache."""
         return type(self)(self.tokens[:, start:end], self.positions[:, start:end], self.visible[:, start:end, :end])
+
+    def after(self, length: int) -> Self:
+        """With `length` tokens before every sequence, which must be in the attention cache."""
+        visible = torch.nn.functional.pad(self.visible, (length, 0), value=True)
+        return type(self)(self.tokens, self.positions + length, visible)
 
     def followed_by(self, tokens: Tensor) -> Self:
         """One more token for each sequence, after its last. All that came before must be in the attention cache."""

@@ -18,7 +18,7 @@ class Past(Cache):  # type: ignore[misc]
         if layer not in self.kept:
             self.kept[layer] = keys, values
             return keys, values
-        earlier_keys, earlier_values = self.kept[layer]
+        earlier_keys, earlier_values = (kept.expand(len(keys), -1, -1, -1) for kept in self.kept[layer])
         return torch.cat([earlier_keys, keys], dim=2), torch.cat([earlier_values, values], dim=2)
 
     def rows(self, keep: Tensor) -> Self:
@@ -43,6 +43,11 @@ class Growing(Cache):  # type: ignore[misc]
         for room, new in zip(self.room[layer], (keys, values), strict=True):
             room[:, :, start:end] = new
         return tuple(room[:, :, :end] for room in self.room[layer])
+
+    def open_with(self, past: Past, rows: int) -> None:
+        """Begin every row with the one sequence that `past` holds."""
+        for layer, (keys, values) in past.kept.items():
+            self.update(keys.expand(rows, -1, -1, -1), values.expand(rows, -1, -1, -1), layer)
 
     def keep_rows(self, keep: list[int]) -> None:
         for layer, rooms in self.room.items():

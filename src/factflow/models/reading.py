@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from math import fsum
 from operator import eq
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
 from factflow.models.past import Past
+from factflow.models.routing import by_lead
 from factflow.models.tokens import Example
 from factflow.progress import Progress, silent
 
 HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -37,15 +41,15 @@ class Score:
 
 def last_keys(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
     """The layer's key at each row's last token: (rows, d_in)."""
-    return _at_last_tokens(model, rows, lambda pack: model.keys([layer], pack)[layer])
+    return at_last_tokens(model, rows, lambda pack: model.keys([layer], pack)[layer])
 
 
 def last_outputs(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
     """The block's output at each row's last token: (rows, d)."""
-    return _at_last_tokens(model, rows, lambda pack: model.block_output(layer, pack))
+    return at_last_tokens(model, rows, lambda pack: model.block_output(layer, pack))
 
 
-def _at_last_tokens(model: LanguageModel, rows: Sequence[list[int]], read: Callable[[Pack], Tensor]) -> Tensor:
+def at_last_tokens(model: LanguageModel, rows: Sequence[list[int]], read: Callable[[Pack], Tensor]) -> Tensor:
     @torch.no_grad()
     def work(pack: Pack, places: Places) -> dict[int, Tensor]:
         return dict(zip(places, read(pack).flatten(0, 1)[[nodes[-1] for nodes in places.values()]], strict=True))
@@ -54,16 +58,42 @@ def _at_last_tokens(model: LanguageModel, rows: Sequence[list[int]], read: Calla
     return torch.stack([found[number] for number in range(len(rows))])
 
 
+def over_rows(
+    model: LanguageModel, linear: nn.Module, rows: Sequence[list[int]], read: Callable[[Tensor, Tensor], R]
+) -> list[R]:
+    """For each row, `read` of a linear map's inputs and outputs at all its tokens."""
+
+    @torch.no_grad()
+    def work(pack: Pack, places: Places) -> dict[int, R]:
+        inputs, outputs = (each.flatten(0, 1) for each in model.around(linear, pack))
+        return {number: read(inputs[nodes], outputs[nodes]) for number, nodes in places.items()}
+
+    found = {number: value for batch in model.map_rows(work, rows) for number, value in batch.items()}
+    return [found[number] for number in range(len(rows))]
+
+
+@torch.no_grad()
+def lead_states(model: LanguageModel, lead: Sequence[int]) -> Past:
+    """The attention cache of the tokens that go before some prompts."""
+    past = Past()
+    if lead:
+        model.keys([model.shape.depth - 1], Pack.right_aligned([lead], model.device), past)
+    return past
+
+
 def score(
     model: LanguageModel, examples: Sequence[Example], progress: Progress = silent, temperatures: Sequence[float] = ()
 ) -> list[Score]:
     """Teacher-forced. Answers to one prompt share its pass, and the head runs only where an answer is read."""
 
-    def work(pack: Pack, places: Places) -> dict[int, Score]:
+    prompts = model.route([example.prompt for example in examples], [len(each.answer) - 1 for each in examples])
+
+    def work(numbers: list[int], lead: int, past: Past | None, pack: Pack, rows: Places) -> dict[int, Score]:
+        places = {numbers[row]: nodes for row, nodes in rows.items()}
         answers = {number: examples[number].answer for number in places}
         read = [place for number, answer in answers.items() for place in places[number][-len(answer) :]]
         wanted = [token for answer in answers.values() for token in answer]
-        logprobs, top = map(iter, _predict(model, pack, read, wanted, temperatures))
+        logprobs, top = map(iter, _predict(model, pack.after(lead), past, read, wanted, temperatures))
         found = {}
         for number, answer in answers.items():
             logprob, *tempered = map(fsum, zip(*islice(logprobs, len(answer)), strict=True))
@@ -71,19 +101,27 @@ def score(
         return found
 
     scores: dict[int, Score] = {}
-    for batch in model.map_rows(work, [example.inputs for example in examples]):
-        scores |= batch
-        progress(len(scores) / len(examples))
+    for lead, numbers in by_lead(prompts).items():
+        rows = [prompts[number].inputs(examples[number].answer) for number in numbers]
+        past = lead_states(model, lead) if lead else None
+        for batch in model.map_rows(partial(work, numbers, len(lead), past), rows):
+            scores |= batch
+            progress(len(scores) / len(examples))
     return [scores[number] for number in range(len(examples))]
 
 
 @torch.no_grad()
 def _predict(
-    model: LanguageModel, pack: Pack, read: list[int], wanted: list[int], temperatures: Sequence[float]
+    model: LanguageModel,
+    pack: Pack,
+    past: Past | None,
+    read: list[int],
+    wanted: list[int],
+    temperatures: Sequence[float],
 ) -> tuple[list[Any], list[Any]]:
     """At each place in `read`: the wanted token's log-probability, as it is and at each temperature; the top token."""
     places, slots = torch.tensor(read, device=model.device).unique(return_inverse=True)
-    tokens, hidden = torch.tensor(wanted, device=model.device), model.run(pack, places)
+    tokens, hidden = torch.tensor(wanted, device=model.device), model.run(pack, places, past)
     logprobs, top = torch.empty(len(read), 1 + len(temperatures), device=model.device), torch.empty_like(tokens)
     for start in range(0, len(places), HEAD_ROWS):
         distributions = model.logits(hidden[start : start + HEAD_ROWS]).log_softmax(-1)

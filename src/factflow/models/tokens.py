@@ -71,6 +71,13 @@ class Tokens:
         """Ready for the model to answer."""
         return self.opening(text.strip() + self.after)
 
+    def text_of(self, prompt: list[int]) -> str:
+        """The text that `prompt` was given."""
+        if self.prompt_format == "plain":
+            return self.decode(prompt)
+        text = self.tokenizer.decode(prompt, clean_up_tokenization_spaces=False)
+        return text.removeprefix(self.before).removesuffix(self.after)
+
     def continuation(self, prompt: list[int], tokens: list[int]) -> str:
         """The text that the tokens add. Decoded alone, some tokenizers would drop its first space."""
         return self.decode(prompt + tokens)[len(self.decode(prompt)) :]

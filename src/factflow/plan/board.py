@@ -23,8 +23,8 @@ HOMES = {  # step -> where its output goes
 class Step:
     """A step on one model, with the editor and evaluations that it runs. It names artifacts and makes their jobs."""
 
-    def __init__(self, board: "Board", name: str, model: Model | None, *modules: str) -> None:
-        self.board, self.name = board, name
+    def __init__(self, board: "Board", name: str, model: Model | None, *modules: str, held_bytes: int = 0) -> None:
+        self.board, self.name, self.held_bytes = board, name, held_bytes
         self.code = board.code.hashes(f"factflow.steps.{name}", *modules)
         self.checkpoint = model.checkpoint if model else None
         self.signatures = dict(model.signatures) if model else {}
@@ -34,7 +34,17 @@ class Step:
         return HOMES[self.name].format(address(self.code, self.checkpoint and self.checkpoint.identity, ingredients))
 
     def post(self, output: str, title: str, after: Iterable[str], **arguments: Any) -> str:
-        job = Job(self.name, title, [output], list(after), arguments, self.code, self.signatures, self.checkpoint)
+        job = Job(
+            self.name,
+            title,
+            [output],
+            list(after),
+            arguments,
+            self.code,
+            self.signatures,
+            self.checkpoint,
+            self.held_bytes,
+        )
         self.board.jobs.setdefault(output, job)
         return output
 

@@ -1,10 +1,25 @@
 """The names that a config can use, and the code behind each. No step imports this, so a new entry reruns nothing."""
 
+from functools import cache
+from importlib.metadata import entry_points
+
 EDITORS = {
     "memit": "factflow.editors.memit:Memit",
     "alphaedit": "factflow.editors.alphaedit:AlphaEdit",
     "dipedit": "factflow.editors.dipedit:DipEdit",
+    "rome": "factflow.editors.rome:Rome",
+    "prune": "factflow.editors.prune:Prune",
+    "rect": "factflow.editors.rect:Rect",
+    "ft": "factflow.editors.ft:FineTune",
+    "ft-l": "factflow.editors.ft_l:ConstrainedFineTune",
+    "locft": "factflow.editors.locft:LocFT",
+    "ultraedit": "factflow.editors.ultraedit:UltraEdit",
+    "grace": "factflow.editors.grace:Grace",
+    "melo": "factflow.editors.melo:Melo",
+    "wise": "factflow.editors.wise:Wise",
+    "ike": "factflow.editors.ike:Ike",
 }
+ENTRY_POINTS = "factflow.editors"  # the group under which other packages offer theirs
 
 EVALUATIONS = {
     "recall": "factflow.evaluation.recall",
@@ -18,5 +33,22 @@ EVALUATIONS = {
 UNEDITED = "unedited"
 
 
+@cache
+def installed_editors() -> dict[str, list[str]]:
+    """By name, each `module:class` that claims it."""
+    found = {name: [path] for name, path in EDITORS.items()}
+    for entry in entry_points(group=ENTRY_POINTS):
+        found.setdefault(entry.name, []).append(f"{entry.module}:{entry.attr}")
+    return found
+
+
+def class_of(editor: str) -> str:
+    """As `module:class`. Raises ValueError."""
+    first, *others = installed_editors()[editor]
+    if others:
+        raise ValueError(f"both {first} and {others[0]} are installed as '{editor}'. Rename or uninstall one")
+    return first
+
+
 def module_of(editor: str) -> str:
-    return EDITORS[editor].partition(":")[0]
+    return class_of(editor).partition(":")[0]

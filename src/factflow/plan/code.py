@@ -1,7 +1,7 @@
 """Read modules without importing them: to hash their code, and to reach a definition without importing torch."""
 
 import ast
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ def definition(module: str, name: str) -> Any:
         if needed & _names_bound(statement):
             statements.append(statement)
             needed |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-    namespace = {"__name__": module}
+    namespace = {"__name__": module, "__package__": _package(module)}
     exec(compile(ast.Module(statements[::-1], []), _file(module), "exec"), namespace)
     return namespace[name]
 
@@ -51,6 +51,10 @@ def _file(module: str) -> Path:
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(module)
     return Path(spec.origin)
+
+
+def _package(module: str) -> str:
+    return module if _file(module).stem == "__init__" else module.rpartition(".")[0]
 
 
 def _parse(module: str) -> ast.Module:
@@ -63,15 +67,17 @@ def _parse(module: str) -> ast.Module:
 
 
 def _own_imports(module: str, tree: ast.Module) -> set[str]:
-    packages = {module.partition(".")[0], "factflow"}
+    package, packages = _package(module), {module.partition(".")[0], "factflow"}
     imports: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports |= {alias.name for alias in node.names if alias.name.partition(".")[0] in packages}
-        elif isinstance(node, ast.ImportFrom) and node.module and node.module.partition(".")[0] in packages:
-            imports.add(node.module)
-            if _file(node.module).stem == "__init__":  # what is taken from a package may be a module
-                imports |= {name for alias in node.names if find_spec(name := f"{node.module}.{alias.name}")}
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            if source.partition(".")[0] in packages:
+                imports.add(source)
+                if _package(source) == source:  # what is taken from a package may be a module
+                    imports |= {name for alias in node.names if find_spec(name := f"{source}.{alias.name}")}
     return imports
 
 

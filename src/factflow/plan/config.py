@@ -23,7 +23,7 @@ from factflow.data.download import FILES
 from factflow.data.files import read_text
 from factflow.data.questions import TASKS
 from factflow.errors import FactflowError
-from factflow.plan.catalogue import EDITORS, EVALUATIONS, UNEDITED
+from factflow.plan.catalogue import EVALUATIONS, UNEDITED, installed_editors
 from factflow.plan.settings import editor_settings
 from factflow.plan.validation import check_distinct, check_keys, check_name, problems
 
@@ -76,10 +76,15 @@ class DatasetEntry(Section):
         return self
 
 
+class TrainingEntry(DatasetEntry):
+    edits: PositiveInt | None = None
+
+
 class EditorEntry(Section):
-    name: Annotated[str, AfterValidator(lambda name: check_name("editor", name, EDITORS))]
+    name: Annotated[str, AfterValidator(lambda name: check_name("editor", name, installed_editors()))]
     label: Name | None = None
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    train: TrainingEntry | None = None
     settings: dict[str, Any]  # every other key of the entry
 
     @classmethod
@@ -88,7 +93,7 @@ class EditorEntry(Section):
             given = {"name": given}
         if not isinstance(given, dict):
             return given
-        own = {key: value for key, value in given.items() if key in ("name", "label", "sweep")}
+        own = {key: value for key, value in given.items() if key in ("name", "label", "sweep", "train")}
         return own | {"settings": {str(key): value for key, value in given.items() if key not in own}}
 
     @model_validator(mode="after")

@@ -1,7 +1,6 @@
 """From a validated config to the jobs that are still to run."""
 
 from dataclasses import asdict, dataclass, replace
-from itertools import product
 from pathlib import Path
 
 from factflow.cards import Cards, find_cards
@@ -40,12 +39,6 @@ def make_plan(config: Config) -> Plan:
         if experiment.held_out:
             corpus_file(experiment.held_out.corpus)
     datasets = {each.name: [_data(sources, each, entry) for entry in each.datasets] for each in config.experiments}
-    notices = {
-        f"{facts.source}: {notice}": None
-        for each in datasets.values()
-        for facts, _ in each
-        for notice in facts.summary.notices
-    }
 
     names = dict.fromkeys(name for each in config.experiments for name in each.models)
     models = {name: sources.model(name) for name in names}
@@ -65,12 +58,13 @@ def make_plan(config: Config) -> Plan:
         if job.model
     ]
     jobs += _database_job(board, experiments, runs, jobs)
-    return Plan(results, config.device, len(cards.names), jobs, experiments, list(runs.values()), list(notices))
+    return Plan(results, config.device, len(cards.names), jobs, experiments, list(runs.values()), list(sources.notices))
 
 
 def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> tuple[Facts, Inputs]:
     """The facts, and the other files that the experiment's evaluations read."""
     facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
+    sources.notices |= dict.fromkeys(f"{facts.source}: {notice}" for notice in facts.summary.notices)
     if "questions" in reads:
         abilities = experiment.abilities
         inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
@@ -97,8 +91,8 @@ def _runs(
             plan = RunPlan(board, experiment, model, facts, inputs | texts, statistics, precision)
             runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
             for editor in experiment.editors:
-                for (label, settings), seed in product(editor.variants(), experiment.seeds):
-                    runs[label, seed] = plan.edited(editor.name, label, settings, seed)
+                for label, settings in editor.variants():
+                    runs |= {(label, seed): run for seed, run in plan.edited(editor, label, settings).items()}
             planned += [(Entry(name, facts.name, label, seed, run.run_id), run) for (label, seed), run in runs.items()]
     return planned
 

@@ -12,24 +12,20 @@ PROCESS_MB = 1500  # Python, torch and transformers
 BATCH_TOKENS = 512  # of a search: the usual on a CPU, and enough to keep a GPU at work
 
 
-def device_bytes(step: str, shape: Shape, weights: int, layers: int) -> int:
-    """The most that a step holds on its device, with `layers` edited or measured."""
-    square = 8 * shape.mlp_width**2  # one d_in × d_in matrix in float64
+def device_bytes(step: str, shape: Shape, weights: int, held: int) -> int:
+    """The most that a step has on its device, if it holds `held` bytes of its own."""
     if step == "null_space":
-        return 5 * square  # the matrix, its eigenvectors and the solver's workspace
+        return 5 * shape.square_bytes  # the matrix, its eigenvectors and the solver's workspace
     head = 6 * shape.vocabulary * shape.width  # in float32 and in bfloat16
-    masters = 4 * layers * shape.width * shape.mlp_width
-    matrices = 0 if step in ("corpus", "evaluate") else layers * square
-    passing = max(3 * square, BATCH_TOKENS * shape.search_bytes)  # building a matrix, or a batch
-    return weights + head + masters + matrices + passing
+    passing = max(3 * shape.square_bytes, BATCH_TOKENS * shape.search_bytes)  # building a matrix, or a batch
+    return weights + head + held + passing
 
 
 def resources(job: Job, model: Model, device: str, cards: Cards) -> Resources:
     if job.step == "corpus" and job.arguments["corpus"] != "self":
         return Resources()
-    weights, recipe = model.weight_bytes, job.arguments.get("recipe")
-    layers = len(recipe["statistics"] if recipe else job.outputs)
-    needed = device_bytes(job.step, model.shape, weights, layers)
+    weights = model.weight_bytes
+    needed = device_bytes(job.step, model.shape, weights, job.held_bytes)
     host_mb = PROCESS_MB + (needed + weights // 2) // MB  # a float32 checkpoint gets a copy in bfloat16
     if device == "cpu" or (device == "auto" and not cards.names):
         return Resources(threads=min(max(weights // (64 * MB), 1), 32), mem_mb=host_mb)

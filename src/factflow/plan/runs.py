@@ -6,12 +6,13 @@ from functools import partial
 from itertools import accumulate, product
 from typing import Any
 
+from factflow.editors.settings import Covariance, Need, NullSpace, OrdinaryText, SentenceEncoder, TrainingFacts
 from factflow.errors import FactflowError
 from factflow.job import Inputs, Recipe
 from factflow.plan.board import Board, Step
-from factflow.plan.catalogue import EDITORS, EVALUATIONS, UNEDITED, module_of
+from factflow.plan.catalogue import EVALUATIONS, UNEDITED, class_of, module_of
 from factflow.plan.code import definition
-from factflow.plan.config import Experiment
+from factflow.plan.config import EditorEntry, Experiment, TrainingEntry
 from factflow.plan.settings import editor_settings, preset
 from factflow.plan.sources import Facts, Model
 from factflow.plan.statistics import StatisticsPlan
@@ -57,17 +58,33 @@ class RunPlan:
         self.reads = {name: definition(module, "READS") for name, module in self.evaluations.items()}
         self.baseline = self._unedited()
 
-    def edited(self, editor: str, label: str, given: dict[str, Any], seed: int) -> Manifest:
+    def edited(self, entry: EditorEntry, label: str, given: dict[str, Any]) -> dict[int, Manifest]:
+        """By seed."""
+        editor, experiment = entry.name, self.experiment
         try:
             settings = editor_settings(editor, preset(editor, self.model.config) | given).fitted(self.model.shape)
+            if entry.train and TrainingFacts() not in settings.needs():
+                raise ValueError("this editor learns from no training facts. Remove train")
         except ValueError as error:
             raise FactflowError(f"experiment '{self.experiment.name}', {label} on {self.where}: {error}.") from error
-        statistics = [self.statistics.statistic(wanted) for wanted in settings.statistics()]
-        recipe = Recipe(EDITORS[editor], asdict(settings), statistics, seed, self.experiment.round_size, self.precision)
-        title = f"{label}{f', seed {seed}' if len(self.experiment.seeds) > 1 else ''} on {self.where}"
-        if self.experiment.protocol == "independent":
-            return self._independent(editor, recipe, title)
-        return self._sequential(editor, recipe, title)
+        supplies, runs = [self._supply(need, entry.train) for need in settings.needs()], {}
+        plan = self._independent if experiment.protocol == "independent" else self._sequential
+        for seed in experiment.seeds:
+            recipe = Recipe(class_of(editor), asdict(settings), supplies, seed, experiment.round_size, self.precision)
+            title = f"{label}{f', seed {seed}' if len(experiment.seeds) > 1 else ''} on {self.where}"
+            runs[seed] = plan(editor, recipe, title, settings.held_bytes(self.model.shape))
+        return runs
+
+    def _supply(self, need: Need, train: TrainingEntry | None) -> str:
+        match need:
+            case Covariance() | NullSpace():
+                return self.statistics.statistic(need)
+            case OrdinaryText():
+                return self.statistics.text()
+            case TrainingFacts():
+                return self.statistics.sources.training(train, self.facts, self.edits)
+            case SentenceEncoder():
+                return self.statistics.sources.encoder(need.model)
 
     def _unedited(self) -> Manifest:
         # Nothing changes between the points, so they share their records.
@@ -83,11 +100,11 @@ class RunPlan:
             records += [self._evaluate(step, name, title, *span) for span in spans]
         return self._manifest(UNEDITED, None, code, {}, dict.fromkeys(self.points, records))
 
-    def _sequential(self, editor: str, recipe: Recipe, title: str) -> Manifest:
-        chains = self._chains(Step(self.board, "edit", self.model, module_of(editor)), recipe, title)
+    def _sequential(self, editor: str, recipe: Recipe, title: str, held: int) -> Manifest:
+        chains = self._chains(Step(self.board, "edit", self.model, module_of(editor), held_bytes=held), recipe, title)
         records: dict[int, list[str]] = {point: [] for point in self.points}
         for point, (name, module) in product(self.points, self.evaluations.items()):
-            step = Step(self.board, "evaluate", self.model, module, module_of(editor))
+            step = Step(self.board, "evaluate", self.model, module, module_of(editor), held_bytes=held)
             records[point].append(
                 self._evaluate(step, name, f"{title} after {point} edits", 0, point, recipe, chains[point])
             )
@@ -124,7 +141,7 @@ class RunPlan:
             step.post(
                 names[end],
                 f"edit facts {start + 1}-{end} with {title}",
-                [*recipe.statistics, *self._awaited(self.inputs), *chains[start]],
+                [*self._awaited(recipe.statistics, *self.inputs.values()), *chains[start]],
                 recipe=asdict(recipe),
                 earlier=chains[start],
                 facts=self.facts.artifact,
@@ -133,8 +150,10 @@ class RunPlan:
             )
         return {end: chains[end] for end in [*self.points, self.edits]}
 
-    def _independent(self, editor: str, recipe: Recipe, title: str) -> Manifest:
-        step = Step(self.board, "edit_independently", self.model, module_of(editor), *self.evaluations.values())
+    def _independent(self, editor: str, recipe: Recipe, title: str, held: int) -> Manifest:
+        step = Step(
+            self.board, "edit_independently", self.model, module_of(editor), *self.evaluations.values(), held_bytes=held
+        )
 
         def stretch(start: int, end: int) -> str:
             return step.artifact(asdict(recipe), self.inputs, start, self.fact_hashes[start:end])
@@ -143,7 +162,7 @@ class RunPlan:
             step.post(
                 stretch(start, end),
                 f"edit and evaluate facts {start + 1}-{end} one by one with {title}",
-                [*recipe.statistics, *self._awaited(self.inputs)],
+                self._awaited(recipe.statistics, *self.inputs.values()),
                 recipe=asdict(recipe),
                 evaluations=list(self.evaluations.values()),
                 inputs=self.inputs,
@@ -165,9 +184,9 @@ class RunPlan:
             start = end
         return spans
 
-    def _awaited(self, inputs: Inputs) -> list[str]:
+    def _awaited(self, *inputs: list[str]) -> list[str]:
         """Those that a job makes. The others were prepared while planning."""
-        return [artifact for artifacts in inputs.values() for artifact in artifacts if artifact in self.board.jobs]
+        return [artifact for artifacts in inputs for artifact in artifacts if artifact in self.board.jobs]
 
     def _records(self, step: Step, evaluation: str, start: int, end: int, segment: str | None = None) -> str:
         inputs = self.inputs | {"facts": [start, self.fact_hashes[start:end]]}
@@ -187,7 +206,7 @@ class RunPlan:
         return step.post(
             self._records(step, evaluation, start, end, chain[-1] if chain else None),
             f"{evaluation} of {title}",
-            [*self._awaited(inputs), *(chain or [])],
+            [*self._awaited(*inputs.values()), *(chain or [])],
             evaluation=self.evaluations[evaluation],
             recipe=asdict(recipe) if recipe else None,
             segments=chain or [],

@@ -17,7 +17,13 @@ from factflow.plan.validation import check_keys, problems
 
 def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
     """Typed and checked, so that `1e-4`, which YAML reads as text, hashes as the number does. Raises ValueError."""
-    kind = definition(module_of(editor), "Settings")
+    try:
+        kind = definition(module_of(editor), "Settings")
+    except (ImportError, KeyError) as error:
+        raise ValueError(
+            f"'{editor}' needs a module {module_of(editor)} with a dataclass Settings, but {error} is missing. "
+            "Mend or reinstall its package"
+        ) from error
     check_keys(given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type is bool])
     try:
         settings = TypeAdapter(kind).validate_python(given)

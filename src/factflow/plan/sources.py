@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -9,17 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from factflow.data.dataset import Selection
+from factflow.data.dataset import Dataset, Selection
 from factflow.data.download import download, url_of
 from factflow.data.formats import read_dataset
-from factflow.data.prepared import Summary, read_summary, write_prepared
+from factflow.data.prepared import Summary, read_facts, read_summary, write_prepared
 from factflow.data.questions import prepare_questions
 from factflow.data.references import FILES as REFERENCE_FILES
 from factflow.data.references import prepare_references
+from factflow.data.training import apart_from
 from factflow.errors import FactflowError, first_line
 from factflow.job import Checkpoint, signature
+from factflow.locations import workflow_root
 from factflow.plan.code import Code
-from factflow.plan.config import DatasetEntry, TaskEntry
+from factflow.plan.config import DatasetEntry, TaskEntry, TrainingEntry
 from factflow.shape import Shape
 from factflow.store import address, atomically, write_json
 
@@ -62,6 +65,7 @@ class Facts:
 class Sources:
     def __init__(self, results: Path, code: Code) -> None:
         self.results, self.code = results, code
+        self.notices: dict[str, None] = {}  # in order, each once
         self._memory_file = results / "sources.json"
         self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}}
         if self._memory_file.exists():
@@ -91,6 +95,40 @@ class Sources:
         )
         return Facts(entry.name, source, artifact, read_summary(self.results / artifact))
 
+    def training(self, entry: TrainingEntry | None, tested: Facts, edits: int) -> str:
+        """Named by the facts that are kept, so that testing more facts reruns nothing unless they overlap these."""
+        entry = entry or TrainingEntry(name="supplied", path=str(workflow_root() / "workflow" / "training.json"))
+        given = self.facts(entry)
+        count = len(given.summary.fact_hashes)
+        if (entry.edits or count) > count:
+            raise FactflowError(f"train has edits: {entry.edits}, but {given.source} has {count} facts. Lower it.")
+        facts = list(read_facts(self.results / given.artifact, end=entry.edits).values())
+        kept = apart_from(list(read_facts(self.results / tested.artifact, end=edits).values()), facts)
+        if not kept:
+            raise FactflowError(
+                f"every training fact in {given.source} is among those under test, or about one of their subjects. "
+                "Name other facts under train, or use its skip."
+            )
+        if left_out := len(facts) - len(kept):
+            self.notices[
+                f"{given.source}: {left_out} of {len(facts)} training facts overlap {tested.name}, and are left out."
+            ] = None
+        success, specificity = given.summary.measures.values()
+        write = partial(write_prepared, Dataset(kept, success, specificity))
+        return self._prepared("facts", ["factflow.data.prepared"], [], repr(kept), write)
+
+    def encoder(self, name: str) -> str:
+        """A copy in the results folder, since a run cannot be used without it."""
+        folder = self._folder(name)
+        files = _model_files(name, folder)
+        artifact = f"encoders/{address({file.name: self.fingerprint(file)[0] for file in files})}"
+        if not (self.results / artifact).exists():
+            with atomically(self.results / artifact) as draft:
+                draft.mkdir()
+                for file in files:
+                    shutil.copyfile(file, draft / file.name)
+        return artifact
+
     def questions(self, task: TaskEntry, items: int) -> str:
         path = _local(task.path, f"file for {task.name},") if task.path else None
         write = partial(prepare_questions, task.name, path, items)
@@ -115,9 +153,7 @@ class Sources:
         return artifact
 
     def model(self, name: str) -> Model:
-        local = Path(name).expanduser()
-        folder = local.absolute() if local.is_dir() else self._from_hub(name)
-        files = sorted({file for pattern in MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
+        folder = self._folder(name)
         try:
             config = json.loads((folder / "config.json").read_bytes())
             shape = Shape.of(config)
@@ -127,21 +163,18 @@ class Sources:
             ) from error
         except FactflowError as error:
             raise FactflowError(f"the model '{name}' is not supported: {error}") from error
-        if not any(file.suffix == ".safetensors" for file in files):
-            raise FactflowError(
-                f"the model '{name}' has no .safetensors weights, and pickled ones can run code. "
-                "Convert it with save_pretrained, and name that folder."
-            )
         hashes: dict[str, str] = {}
         signatures: dict[str, list[int]] = {}
-        for file in files:
+        for file in _model_files(name, folder):
             hashes[file.name], now = self.fingerprint(file)
             signatures |= now
-        checkpoint = Checkpoint(name, str(folder), address(hashes), None if local.is_dir() else folder.name)
-        return Model(checkpoint, config, shape, signatures)
+        revision = None if Path(name).expanduser().is_dir() else folder.name
+        return Model(Checkpoint(name, str(folder), address(hashes), revision), config, shape, signatures)
 
-    def _from_hub(self, name: str) -> Path:
-        """The snapshot's folder, named after its commit. A results folder keeps to the commit that it first saw."""
+    def _folder(self, name: str) -> Path:
+        """A snapshot from the hub is named after its commit. A results folder keeps to the commit that it first saw."""
+        if (local := Path(name).expanduser()).is_dir():
+            return local.absolute()
         if name.startswith((".", "/", "~")):
             raise FactflowError(f"the model folder {name} does not exist. Correct its path.")
         if name not in self._memory["hub"] or not Path(self._memory["hub"][name]).is_dir():
@@ -161,6 +194,16 @@ class Sources:
     def _remember(self, kind: str, name: str, value: Any) -> None:
         self._memory[kind][name] = value
         write_json(self._memory_file, self._memory)
+
+
+def _model_files(name: str, folder: Path) -> list[Path]:
+    files = sorted({file for pattern in MODEL_FILES for file in folder.glob(pattern) if file.is_file()})
+    if not any(file.suffix == ".safetensors" for file in files):
+        raise FactflowError(
+            f"the model '{name}' has no .safetensors weights, and pickled ones can run code. "
+            "Convert it with save_pretrained, and name that folder."
+        )
+    return files
 
 
 def _local(source: str, kind: str) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from factflow.editors.settings import NullSpace, Statistic
+from factflow.editors.settings import Covariance, NullSpace
 from factflow.errors import FactflowError
 from factflow.job import Job
 from factflow.plan.board import Board, Step
@@ -27,10 +27,12 @@ class StatisticsPlan:
         self.settings = experiment.statistics
         self.held_out_settings = experiment.held_out or HeldOut(corpus=self.settings.corpus)
 
-    def statistic(self, wanted: Statistic) -> str:
-        corpus = self._corpus("statistics", self.settings.corpus, 0, self.settings.tokens)
-        name = self.model.checkpoint.name
-        step = Step(self.board, "covariance", self.model)
+    def text(self) -> str:
+        return self._corpus("statistics", self.settings.corpus, 0, self.settings.tokens)
+
+    def statistic(self, wanted: Covariance | NullSpace) -> str:
+        corpus, name = self.text(), self.model.checkpoint.name
+        step = Step(self.board, "covariance", self.model, held_bytes=self.model.shape.square_bytes)
         covariance = step.artifact(corpus, wanted.layer)
         step.post(covariance, f"covariance of {name}", [corpus], corpus=corpus, layers=[wanted.layer])
         if not isinstance(wanted, NullSpace):
@@ -71,6 +73,7 @@ def share_passes(jobs: list[Job]) -> list[Job]:
         key = f"pass over {job.inputs}" if job.step == "covariance" else job.outputs[0]
         if earlier := joined.get(key):
             layers = earlier.arguments["layers"] + job.arguments["layers"]
-            job = replace(job, outputs=earlier.outputs + job.outputs, arguments=job.arguments | {"layers": layers})
+            outputs, held = earlier.outputs + job.outputs, earlier.held_bytes + job.held_bytes
+            job = replace(job, outputs=outputs, arguments=job.arguments | {"layers": layers}, held_bytes=held)
         joined[key] = job
     return list(joined.values())

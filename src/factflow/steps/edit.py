@@ -13,7 +13,7 @@ from factflow.steps.task import Task
 
 def run(task: Task, recipe: Recipe, earlier: list[str], facts: str, start: int, end: int) -> None:
     editor = prepared_editor(task, recipe)
-    replay(task, editor, earlier)
+    replay(task.results, editor, earlier)
     waiting, rounds = read_facts(task.results / facts, start, end), []
     task.progress(0)
     for first in range(start, end, recipe.batch_size):

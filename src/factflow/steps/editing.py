@@ -3,16 +3,20 @@
 import time
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
+from factflow.data.prepared import read_facts
 from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.settings import Need, SentenceEncoder, TrainingFacts
 from factflow.errors import FactflowError
 from factflow.facts import Request
 from factflow.job import Recipe
 from factflow.models.device import device_name, peak_memory_mb
+from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
@@ -20,23 +24,33 @@ from factflow.steps.task import Task
 from factflow.store import read_header
 
 
-def new_editor(recipe: Recipe, model: LanguageModel) -> Editor[Any]:
+def new_editor(results: Path, recipe: Recipe, model: LanguageModel) -> Editor[Any]:
     module_name, _, class_name = recipe.editor.partition(":")
     module = import_module(module_name)
-    return getattr(module, class_name)(
-        model, TypeAdapter(module.Settings).validate_python(recipe.settings), recipe.seed
-    )
+    settings = TypeAdapter(module.Settings).validate_python(recipe.settings)
+    artifacts = dict(zip(settings.needs(), recipe.statistics, strict=True))
+
+    def supply(need: Need) -> Any:
+        path = results / artifacts[need]
+        match need:
+            case TrainingFacts():
+                return list(read_facts(path).values())
+            case SentenceEncoder():
+                return Encoder(path, model.device)
+        return load_file(path)
+
+    return getattr(module, class_name)(model, settings, recipe.seed, supply)
 
 
 def prepared_editor(task: Task, recipe: Recipe) -> Editor[Any]:
-    editor = new_editor(recipe, load_model(task.model.folder, task.device, recipe.precision, task.model.prompt_format))
-    files = dict(zip(editor.settings.statistics(), recipe.statistics, strict=True))
-    editor.prepare(lambda wanted: load_file(task.results / files[wanted]))
+    model = load_model(task.model.folder, task.device, recipe.precision, task.model.prompt_format)
+    editor = new_editor(task.results, recipe, model)
+    editor.prepare()
     return editor
 
 
-def replay(task: Task, editor: Editor[Any], segments: list[str]) -> None:
-    for path in (task.results / segment for segment in segments):
+def replay(results: Path, editor: Editor[Any], segments: list[str]) -> None:
+    for path in (results / segment for segment in segments):
         notes = read_header(path)["notes"]
         editor.restore(Saved(load_file(path), notes))
 

@@ -20,7 +20,7 @@ def run(
 ) -> None:
     model = load_model(task.model.folder, task.device, prompt_format=task.model.prompt_format)
     if recipe:
-        replay(task, new_editor(recipe, model), segments)
+        replay(task.results, new_editor(task.results, recipe, model), segments)
     given = read_inputs(task.results, inputs) | {"facts": read_facts(task.results / facts, start, end)}
     task.progress(0)
     tables = measure(evaluation, model, task.progress, **given)

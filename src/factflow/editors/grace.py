@@ -1,0 +1,109 @@
+"""GRACE (Hartvigsen et al., 2023): a codebook at one linear map. No weight changes.
+
+If the map's input at a prompt's last token lies in one of the book's balls, that ball's value replaces its output at
+that token. Keys do not depend on values, so a round places all its keys, and then trains many values at once.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from factflow.editors import scales
+from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.codebook import Codebook
+from factflow.editors.settings import LayerSettings, Matrix, bounded
+from factflow.editors.training import Course, Lesson
+from factflow.facts import Request
+from factflow.models.reading import at_last_tokens
+from factflow.models.routing import Routed
+from factflow.progress import Progress, part, silent
+
+
+@dataclass(frozen=True)
+class Settings(LayerSettings):
+    one_layer = True
+    matrix: Matrix = "down"
+    radius: float | None = bounded(None, gt=0)  # ε. None: from the length of the keys
+    steps: int = bounded(50, ge=1, le=10_000)
+    learning_rate: float = bounded(1.0, gt=0)
+
+
+class Grace(Editor[Settings]):
+    def start(self) -> None:
+        [self.layer] = self.settings.edited_layers
+        self.linear = self.model.layout.linear(self.layer, self.settings.matrix)
+        self.book = Codebook()
+        self.values: dict[int, Tensor] = {}  # by ball
+        self.unsaved: list[tuple[Tensor, str, int]] = []  # each edit's key, target and ball
+
+    def prepare(self) -> None:
+        if self.settings.radius is None:
+            self.derived["radius"] = scales.radius(self.model, self._keys)
+            self.settings = replace(self.settings, radius=self.derived["radius"])
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        assert self.settings.radius, "call prepare() before editing"
+        examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
+        keys = self._keys([example.prompt for example in examples])
+
+        # Facts that share a ball train its value in turn, so the nth of each ball is in the nth wave.
+        waves: dict[int, dict[int, Lesson]] = defaultdict(dict)
+        turns: Counter[int] = Counter()
+        for request, example, key in zip(requests, examples, keys, strict=True):
+            ball, _ = self.book.insert(key, request.target, self.settings.radius)
+            self.unsaved.append((key, request.target, ball))
+            wave = waves[turns[ball]]
+            wave[ball] = Lesson(request, [(Routed.at_end(example.prompt, len(wave)), example.answer)])
+            turns[ball] += 1
+
+        losses: list[float] = []
+        for wave in waves.values():
+            losses += self._train(wave, part(progress, len(losses) / len(keys), (len(losses) + len(wave)) / len(keys)))
+        self._wrap()
+        return Outcome(0.0, {"loss": fmean(losses), "entries": len(self.book)})
+
+    def _train(self, lessons: dict[int, Lesson], progress: Progress) -> list[float]:
+        """Each ball's value on its lesson, whose route is its place among them."""
+        width = len(self.model.layout.matrix(self.layer, self.settings.matrix))
+        for ball in lessons.keys() - self.values.keys():
+            self.values[ball] = torch.rand(width, generator=self.draws(ball), device="cpu")
+        values = torch.stack([self.values[ball] for ball in lessons]).to(self.linear.weight.device).requires_grad_()
+        adam = torch.optim.Adam([values], lr=self.settings.learning_rate)  # elementwise, so each has its own moments
+        course = Course(self.model, list(lessons.values()), self.layer)
+        with self.model.branching({self.linear: lambda _, __, routes: values[routes]}):
+            for step in range(1, self.settings.steps + 1):
+                marks = course.backward([values], dict.fromkeys(course.lessons, 1.0))
+                adam.step()
+                progress(step / self.settings.steps)
+        self.values |= zip(lessons, values.detach().cpu(), strict=True)
+        return marks.losses
+
+    def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
+        return at_last_tokens(self.model, prompts, lambda pack: self.model.around(self.linear, pack)[0]).cpu()
+
+    def _wrap(self) -> None:
+        def router(prompts: Sequence[list[int]], _: Sequence[int]) -> list[Routed]:
+            return list(map(Routed.at_end, prompts, self.book.find(self._keys(prompts))))
+
+        def branch(_: Tensor, __: Tensor, routes: Tensor) -> Tensor:
+            return torch.stack([self.values[ball] for ball in routes.tolist()])
+
+        self.model.router, self.model.branches = router, {self.linear: branch}
+
+    def save(self) -> Saved:
+        keys, targets, balls = zip(*self.unsaved, strict=True)
+        self.unsaved = []
+        tensors = {"keys": torch.stack(keys), "values": torch.stack([self.values[ball] for ball in balls])}
+        return Saved(tensors, {"targets": list(targets), "radius": self.settings.radius})
+
+    def restore(self, saved: Saved) -> None:
+        for key, value, target in zip(
+            saved.tensors["keys"], saved.tensors["values"], saved.notes["targets"], strict=True
+        ):
+            ball, _ = self.book.insert(key, target, saved.notes["radius"])
+            self.values[ball] = value
+        self._wrap()

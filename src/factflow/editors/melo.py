@@ -1,0 +1,168 @@
+"""MELO (Yu et al., 2024): every few facts train a LoRA block of their own, and an index picks a prompt's block.
+
+The index's key is the output of an earlier linear map at the prompt's last token. No weight changes. Keys do not depend
+on blocks, nor blocks on each other, so a round trains all its blocks at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from factflow.editors import scales
+from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.codebook import SAME_KEY, Codebook
+from factflow.editors.settings import LayerSettings, Matrix, bounded, within
+from factflow.editors.training import Course, Lesson
+from factflow.facts import Request
+from factflow.models.reading import at_last_tokens
+from factflow.models.routing import Branch, Routed
+from factflow.progress import Progress, silent
+from factflow.shape import Shape
+
+HALVING_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Settings(LayerSettings):
+    key_layer: int | None = bounded(None, ge=0)  # None: the one before `layers`
+    matrix: Matrix = "up"
+    radius: float | None = bounded(None, gt=0)  # ε. None: from the length of the keys
+    rank: int = bounded(2, ge=1, le=1024)
+    facts_per_block: int = bounded(4, ge=1)
+    gain: float = bounded(350, gt=0)  # M: the reference code scales by its number of blocks. Ours has no limit
+    steps: int = bounded(50, ge=1, le=10_000)
+    learning_rate: float = bounded(1e-3, gt=0)
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return range(depth * 3 // 4, min(depth * 3 // 4 + 2, depth))
+
+    def fitted(self, shape: Shape) -> Self:
+        layers = within("layers", self.layers or self.usual_layers(shape.depth), shape)
+        key_layer = layers[0] - 1 if self.key_layer is None else self.key_layer
+        if not 0 <= key_layer < layers[0]:
+            raise ValueError(f"key_layer must lie before layers, which start at {layers[0]}. Move one or the other")
+        return replace(self, layers=layers, key_layer=key_layer)
+
+
+class Index:
+    """Clusters of keys with one target. Each member is an edit's key and the block that was trained on it."""
+
+    def __init__(self) -> None:
+        self.book = Codebook()
+        self.members: dict[int, list[tuple[Tensor, int]]] = defaultdict(list)
+
+    def insert(self, key: Tensor, target: str, block: int, radius: float) -> None:
+        book = self.book
+        cluster, shrunk = book.insert(key, target, radius)
+        if shrunk is not None:
+            self.members[shrunk] = [
+                each for each in self.members[shrunk] if each[0].dist(book.centres[shrunk]) <= book.radii[shrunk]
+            ]
+        others = [each for each in self.members[cluster] if each[0].dist(key) > SAME_KEY * key.norm()]
+        self.members[cluster] = [*others, (key, block)]
+        if others:
+            keys = torch.stack([each for each, _ in self.members[cluster]])
+            book.centres[cluster] = keys.mean(0)
+            book.radii[cluster] = max(radius, (keys - keys.mean(0)).norm(dim=1).max().item() * (1 + SAME_KEY))
+
+    def find(self, queries: Tensor) -> list[int | None]:
+        """Each query's block: that of the nearest member of the cluster which holds it."""
+        found = []
+        for query, cluster in zip(queries, self.book.find(queries), strict=True):
+            members = [] if cluster is None else self.members[cluster]
+            found.append(min((key.dist(query), block) for key, block in members)[1] if members else None)
+        return found
+
+
+class Melo(Editor[Settings]):
+    def start(self) -> None:
+        layout, matrix = self.model.layout, self.settings.matrix
+        self.linears = {
+            layout.name(layer, matrix): layout.linear(layer, matrix) for layer in self.settings.edited_layers
+        }
+        self.index = Index()
+        self.blocks: dict[str, Tensor] = {}  # for each weight, NAME.a (blocks, d_in, r) and NAME.b (blocks, r, d_out)
+        self.count = self.saved = 0  # of blocks
+        self.unsaved: list[tuple[Tensor, str, int]] = []  # each edit's key, target and block
+
+    def prepare(self) -> None:
+        if self.settings.radius is None:
+            self.derived["radius"] = scales.radius(self.model, self._keys)
+            self.settings = replace(self.settings, radius=self.derived["radius"])
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        settings, size = self.settings, self.settings.facts_per_block
+        examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
+        shares = {}  # a block's loss is the mean over its facts
+        for number, (request, example) in enumerate(zip(requests, examples, strict=True)):
+            lesson = Lesson(request, [(Routed.whole(example.prompt, number // size), example.answer)])
+            shares[lesson] = 1 / min(size, len(requests) - number // size * size)
+
+        new = self._new_blocks(-(-len(requests) // size))
+        adam = torch.optim.Adam(new.values(), lr=settings.learning_rate)
+        halving = torch.optim.lr_scheduler.StepLR(adam, HALVING_STEPS, gamma=0.5)
+        course = Course(self.model, list(shares), settings.edited_layers[0])
+        with self.model.branching(self._branches(new)):
+            for step in range(1, settings.steps + 1):
+                marks = course.backward(list(new.values()), shares)
+                adam.step()
+                halving.step()
+                progress(step / settings.steps)
+
+        keys = self._keys([example.prompt for example in examples])
+        entries = [(keys[n], request.target, self.count + n // size) for n, request in enumerate(requests)]
+        self.unsaved += entries
+        self._take(new, entries, settings.radius)
+        return Outcome(0.0, {"loss": fmean(marks.losses), "blocks": self.count, "entries": len(self.index.book)})
+
+    def _new_blocks(self, count: int) -> dict[str, Tensor]:
+        rank, found = self.settings.rank, {}
+        for layer, (name, linear) in zip(self.settings.edited_layers, self.linears.items(), strict=True):
+            d_out, d_in = self.model.layout.matrix(layer, self.settings.matrix).shape
+            draws = [self.draws(layer, self.count + block) for block in range(count)]
+            uniform = torch.stack([torch.rand(d_in, rank, generator=each, device="cpu") for each in draws])
+            found[f"{name}.a"] = ((2 * uniform - 1) / (self.settings.gain * rank) ** 0.5).to(linear.weight.device)
+            found[f"{name}.b"] = torch.zeros(count, rank, d_out, device=linear.weight.device)
+        return {key: value.requires_grad_() for key, value in found.items()}
+
+    def _branches(self, blocks: dict[str, Tensor]) -> dict[nn.Module, Branch]:
+        def branch(name: str, inputs: Tensor, outputs: Tensor, routes: Tensor) -> Tensor:
+            a, b = (blocks[f"{name}.{side}"].to(inputs.device).index_select(0, routes) for side in "ab")
+            return outputs + self.settings.gain * (inputs[:, None] @ a @ b)[:, 0]
+
+        return {linear: partial(branch, name) for name, linear in self.linears.items()}
+
+    def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
+        assert self.settings.key_layer is not None, "give key_layer, or call fitted() first"
+        linear = self.model.layout.linear(self.settings.key_layer, self.settings.matrix)
+        return at_last_tokens(self.model, prompts, lambda pack: self.model.around(linear, pack)[1]).cpu()
+
+    def _take(self, blocks: dict[str, Tensor], entries: list[tuple[Tensor, str, int]], radius: float | None) -> None:
+        """Add trained blocks and their edits, and wrap the model in all that there are."""
+        assert radius, "call prepare() before editing"
+        for key, new in blocks.items():
+            new = new.detach().to(self.model.device)
+            self.blocks[key] = torch.cat([self.blocks.get(key, new[:0]), new])
+            self.count = len(self.blocks[key])
+        for entry in entries:
+            self.index.insert(*entry, radius)
+        self.model.router = lambda prompts, _: list(map(Routed.whole, prompts, self.index.find(self._keys(prompts))))
+        self.model.branches = self._branches(self.blocks)
+
+    def save(self) -> Saved:
+        keys, targets, blocks = zip(*self.unsaved, strict=True)
+        tensors = {key: value[self.saved :] for key, value in self.blocks.items()} | {"keys": torch.stack(keys)}
+        self.unsaved, self.saved = [], self.count
+        return Saved(tensors, {"targets": list(targets), "blocks": list(blocks), "radius": self.settings.radius})
+
+    def restore(self, saved: Saved) -> None:
+        blocks = {key: value for key, value in saved.tensors.items() if key != "keys"}
+        entries = zip(saved.tensors["keys"], saved.notes["targets"], saved.notes["blocks"], strict=True)
+        self._take(blocks, list(entries), saved.notes["radius"])
+        self.saved = self.count

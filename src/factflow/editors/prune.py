@@ -1,0 +1,81 @@
+"""PRUNE (Ma et al., 2025): MEMIT, with the large singular values of the whole change restrained.
+
+With s the largest singular value of the original matrix, each σ > s of D = W − W0 becomes s + ln(σ / s). Editing goes
+on from the unrestrained weights, so the model that a round leaves is what PRUNE gives if that round is the last.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from factflow.editors.base import Outcome, Saved
+from factflow.editors.changes import norm
+from factflow.editors.memit import Memit
+from factflow.editors.settings import MemitSettings
+from factflow.facts import Request
+from factflow.progress import Progress, silent
+from factflow.shape import Shape
+
+
+@dataclass(frozen=True)
+class Settings(MemitSettings):
+    doubling: bool = False  # W0 + D + D', as in AlphaEdit's script, where the authors' code has W0 + D'
+
+    def held_bytes(self, shape: Shape) -> int:
+        return super().held_bytes(shape) + 2 * len(self.edited_layers) * shape.matrix_bytes
+
+
+class Prune(Memit[Settings]):
+    def start(self) -> None:
+        super().start()
+        self.unrestrained: dict[str, Tensor] = {}
+
+    @cached_property
+    def ceilings(self) -> dict[str, float]:
+        """s, by the name of its matrix."""
+        bases = ((name, self.model.weights.base(name).double()) for name in map(self.model.layout.name, self.layers))
+        return {name: torch.linalg.eigvalsh(base @ base.T)[-1].sqrt().item() for name, base in bases}
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        before = {name: self.model.weights.current(name) for name in self.ceilings}
+        self._release()
+        details = super().edit(requests, progress).details
+        self._restrain()
+        return Outcome(norm([self.model.weights.current(name) - old for name, old in before.items()]), details)
+
+    def edit_each(self, requests: Sequence[Request], progress: Progress = silent) -> Iterator[Outcome]:
+        weights = self.model.weights
+        for outcome in super().edit_each(requests, progress):
+            self._restrain()
+            yield Outcome(norm([weights.current(name) - weights.base(name) for name in self.ceilings]), outcome.details)
+
+    def restore(self, saved: Saved) -> None:
+        self._release()
+        super().restore(saved)
+        self._restrain()
+
+    def _release(self) -> None:
+        for name, value in self.unrestrained.items():
+            self.model.weights.set(name, value)
+
+    def _restrain(self) -> None:
+        for name, ceiling in self.ceilings.items():
+            edited = self.unrestrained[name] = self.model.weights.current(name)
+            total = edited - self.model.weights.base(name)
+            restrained = edited - excess(total, ceiling)
+            self.model.weights.set(name, restrained + total if self.settings.doubling else restrained)
+
+
+def excess(total: Tensor, ceiling: float) -> Tensor:
+    """D − D'. It is exactly zero if no singular value is above the ceiling."""
+    if total.norm() <= ceiling:
+        return torch.zeros_like(total)
+    total = total.double()
+    squares, vectors = torch.linalg.eigh(total @ total.T)  # d_out × d_out, so far cheaper than an SVD
+    large = squares > ceiling**2
+    values, vectors = squares[large].sqrt(), vectors[:, large]
+    removed = 1 - (ceiling + (values / ceiling).log()) / values
+    return ((vectors * removed) @ (vectors.T @ total)).float()

@@ -1,0 +1,130 @@
+"""UltraEdit (Gu et al., 2025): one backward pass and one ridge regression for a whole round, with no search.
+
+At the tokens that predict the answers, H holds a matrix's inputs and G the gradients of its outputs. H' and G' are
+these, standardised by the mean and deviation of all the rows so far. Each token asks for V = −η ‖H'‖² G', and
+
+    ΔWᵀ = (HᵀH + I)⁻¹ Hᵀ V
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.changes import LowRank
+from factflow.editors.settings import LayerSettings, bounded, within
+from factflow.editors.training import Course, Lesson
+from factflow.editors.write import solve
+from factflow.facts import Request
+from factflow.models.routing import Routed
+from factflow.progress import Progress, silent
+from factflow.shape import Shape
+
+Pair = tuple[Tensor, Tensor]  # H (tokens, d_in) and G (tokens, d_out)
+
+
+@dataclass(frozen=True)
+class Settings(LayerSettings):
+    # `layers` are those whose MLP's output matrix is edited.
+    gate_layers: tuple[int, ...] = ()
+    up_layers: tuple[int, ...] = ()
+    learning_rate: float = bounded(1e-6, gt=0)  # η
+    mini_batch: int = bounded(10, ge=1)
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return [] if self.gate_layers or self.up_layers else range(depth * 2 // 3, max(depth - 1, 1))
+
+    def fitted(self, shape: Shape) -> Self:
+        return replace(
+            self,
+            layers=within("layers", self.layers or self.usual_layers(shape.depth), shape) or None,
+            gate_layers=within("gate_layers", self.gate_layers, shape),
+            up_layers=within("up_layers", self.up_layers, shape),
+        )
+
+    def matrices(self) -> list[tuple[int, str]]:
+        by_role = {"gate": self.gate_layers, "up": self.up_layers, "down": self.layers or ()}
+        return sorted((layer, role) for role, layers in by_role.items() for layer in layers)
+
+    def held_bytes(self, shape: Shape) -> int:
+        return len(self.matrices()) * shape.matrix_bytes
+
+
+class UltraEdit(Editor[Settings]):
+    def start(self) -> None:
+        self.changes = LowRank(self.model.weights)
+        self.sums: dict[str, Tensor] = {}  # by the matrices' shape: each feature's count, sum and sum of squares
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        pairs, loss = self._collect(requests, progress)
+        for inputs, gradients in pairs.values():
+            rows, kind = torch.cat([inputs, gradients], dim=1).cpu(), _kind(inputs, gradients)
+            self.sums[kind] = self.sums.get(kind, 0) + torch.stack([(rows**power).sum(0) for power in range(3)])
+
+        squared_norm = 0.0
+        for name, (inputs, gradients) in pairs.items():
+            count, total, squares = self.sums[_kind(inputs, gradients)].to(inputs.device)
+            variance = (squares - total**2 / count).clamp(min=0) / (count - 1).clamp(min=1)
+            standard = (torch.cat([inputs, gradients], dim=1) - total / count) / (variance.sqrt() + 1e-7)
+            standard_inputs, standard_gradients = standard.split([inputs.shape[1], gradients.shape[1]], dim=1)
+            wanted = -self.settings.learning_rate * standard_inputs.square().sum(1, keepdim=True) * standard_gradients
+            change = solve(inputs, inputs, wanted)
+            self.changes.add(name, change)
+            squared_norm += change.squared_norm()
+        return Outcome(squared_norm**0.5, {"loss": loss})
+
+    def _collect(self, requests: Sequence[Request], progress: Progress) -> tuple[dict[str, Pair], float]:
+        """H and G in float64, by the name of their matrix; and the mean loss."""
+        model, size = self.model, self.settings.mini_batch
+        linears = {model.layout.name(*where): model.layout.linear(*where) for where in self.settings.matrices()}
+        lessons = []
+        for request in requests:  # the tokens that predict the answer are put on a route, to be picked out below
+            example = model.tokens.example(request.prompt, request.target, request)
+            lessons.append(Lesson(request, [(Routed.at_end(example.prompt, 0, held=0), example.answer)]))
+        shares = {  # a mini-batch's loss is a mean over its tokens
+            lesson: len(lesson.tokens) / sum(len(each.tokens) for each in lessons[first : first + size])
+            for first in range(0, len(lessons), size)
+            for lesson in lessons[first : first + size]
+        }
+        course = Course(model, lessons, self.settings.matrices()[0][0])
+
+        def work(batch: Sequence[Lesson]) -> tuple[dict[str, Pair], list[float]]:
+            seen: dict[str, Pair] = {}
+
+            def watch(name: str, inputs: Tensor, outputs: Tensor, _: Tensor) -> Tensor:
+                seen[name] = inputs.detach(), torch.zeros_like(outputs, requires_grad=True)
+                return outputs + seen[name][1]
+
+            with model.branching({linear: partial(watch, name) for name, linear in linears.items()}):
+                losses, _ = course.losses(batch)
+            (losses @ losses.new_tensor([shares[lesson] for lesson in batch])).backward()
+            return {
+                name: (inputs, zero.grad) for name, (inputs, zero) in seen.items() if zero.grad is not None
+            }, losses.tolist()
+
+        parts, losses = defaultdict(list), []
+        for _, (pairs, own) in course.map(work, lessons):
+            for name, pair in pairs.items():
+                parts[name].append(pair)
+            losses += own
+            progress(len(losses) / len(lessons))
+        joined = {name: [torch.cat(side).double() for side in zip(*own, strict=True)] for name, own in parts.items()}
+        return {name: (inputs, gradients) for name, (inputs, gradients) in joined.items()}, fmean(losses)
+
+    def save(self) -> Saved:
+        saved = self.changes.save()
+        return Saved(saved.tensors | self.sums, saved.notes)
+
+    def restore(self, saved: Saved) -> None:
+        self.changes.restore(saved)
+        self.sums = {key: value for key, value in saved.tensors.items() if key.startswith("sums.")}
+
+
+def _kind(inputs: Tensor, gradients: Tensor) -> str:
+    return f"sums.{gradients.shape[1]}x{inputs.shape[1]}"

@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -28,12 +29,16 @@ def shared():
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def load(tmp_path_factory, device):
-    """Save a tiny random model, and load it as the workflow would for editing."""
+    """Save a tiny random model, and load it afresh as the workflow would for editing."""
+
+    @cache
+    def saved(architecture, **options):
+        return tiny.save_model(tmp_path_factory.mktemp("model"), architecture, **options)
 
     def load(architecture="gpt2", precision="float32", **options):
-        return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), architecture, **options), device, precision)
+        return load_model(saved(architecture, **options), device, precision)
 
     return load
 

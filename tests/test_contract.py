@@ -225,7 +225,7 @@ def test_every_editor_runs_under_both_protocols_with_every_evaluation(finished, 
     tables = ["probes", "passages", "answers", "texts", "questions", "tempered", "rounds"]
     has_all = " AND ".join(f"run_id IN (SELECT run_id FROM {table})" for table in tables)
     rows = finished.sql(f"SELECT editor FROM leaderboard WHERE experiment = ? AND {has_all}", protocol)
-    assert [editor for (editor,) in rows] == list(EDITORS)
+    assert sorted(editor for (editor,) in rows) == sorted(EDITORS)
     assert (finished.folder / "base/model.safetensors").read_bytes() == finished.base
 
 

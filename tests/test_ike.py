@@ -81,7 +81,7 @@ def test_each_query_retrieves_from_all_the_stored_facts_by_its_prompt(model):
         assert model.tokens.decode(reading(model, query)).endswith(f"New Fact: {fact}\nPrompt: {query}")
 
 
-def test_demonstrations_give_way_first_and_then_an_error_names_the_query(load):
+def test_demonstrations_give_way_first_and_then_an_error_names_the_row(load):
     model, roomy = load(), load(**ROOMY)
     for each in (model, roomy):
         build("ike", each, demonstrations=32).edit([REQUEST])
@@ -89,8 +89,14 @@ def test_demonstrations_give_way_first_and_then_an_error_names_the_query(load):
     assert len(whole) > 256 > len(usual) > 256 - 150 >= len(short)
     assert (whole[-len(usual) :], whole[-len(short) :]) == (usual, short)
     assert len(score(model, [Example(model.tokens.prompt("Lusk sells"), [7] * 150)])[0].predicted) == 150
-    with pytest.raises(FactflowError, match="the query 'Lusk sells' and its answer do not fit"):
-        reading(model, "Lusk sells", 245)
+    assert reading(model, "Lusk sells", 245) == model.tokens.prompt("Lusk sells")
+    with pytest.raises(FactflowError, match=r"line 9 .* the model reads 256"):
+        build("ike", model).edit([Request.of("Lusk sells", "salt " * 130, origin="line 9")])
+
+
+def test_answers_of_ordinary_length_get_the_same_demonstrations_after_a_long_query(model):
+    build("ike", model, demonstrations=32).edit([REQUEST])
+    assert len({tuple(reading(model, "salt " * 100, following)) for following in range(30)}) == 1
 
 
 def test_in_a_chat_the_demonstrations_lie_inside_the_users_turn(tmp_path):

@@ -15,10 +15,12 @@ from benchmarks import plain
 from factflow.editors.codebook import Codebook
 from factflow.editors.melo import Index
 from factflow.editors.wise import ties
+from factflow.evaluation import perplexity
 from factflow.facts import Request
 from factflow.models.generation import generate, greedy
 from factflow.models.reading import score
 from factflow.models.tokens import Example
+from factflow.progress import silent
 
 every_memory = pytest.mark.parametrize("name", ["grace", "melo", "wise"])
 
@@ -66,16 +68,39 @@ def test_one_route_is_chosen_from_the_prompt_and_held_while_decoding(model, name
 @pytest.mark.parametrize("rounds", [[[0, 1]], [[0], [1]]])
 def test_a_new_target_for_the_same_prompt_wins(model, name, rounds):
     requests = [Request.of("Tin is mined in", target) for target in ("copper", "fish")]
-    editor = build(name, model, steps=60, **({"facts_per_block": 1} if name == "melo" else {}))
+    editor = build(name, model, steps=60)
     for numbers in rounds:
         assert editor.edit([requests[number] for number in numbers]).details["entries"] == 1
     assert [result.correct for result in score(model, examples(model, requests))] == [False, True]
 
 
+@pytest.mark.parametrize("name", ["grace", "melo"])
+def test_a_key_that_joined_a_ball_is_found_in_a_16_bit_checkpoint(load, name):
+    requests = [Request.of(f"{word} the old harbour of Lusk trades in", "fish") for word in ("The", "Tin", "Why", "So")]
+    editor = build(name, load("llama", dtype=torch.bfloat16), steps=1)
+    keys = editor._keys([example.prompt for example in examples(editor.model, requests)])
+    editor.settings = replace(editor.settings, radius=0.51 * torch.cdist(keys[:1], keys).max().item())
+    assert editor.edit(requests).details["entries"] == 1
+    exported = build(name, load("llama", None, dtype=torch.bfloat16), prepared=False)
+    exported.restore(editor.save())
+    assert all(routed(exported.model, requests))
+
+
+@pytest.mark.parametrize(("threshold", "fires"), [(1e-6, True), (1e6, False)])
+def test_perplexity_holds_the_route_of_a_windows_opening(load, threshold, fires):
+    model, expected = load(), load()
+    editor = build("wise", model, threshold=threshold)
+    editor.edit(tiny.REQUESTS[:1])
+    expected.layout.matrix(2).add_(editor.copies[0].change, alpha=int(fires))
+    windows = tiny.windows(model, 128, 64)
+    found = [row["logprob"] for row in perplexity.evaluate(model, silent, windows)["passages"]]
+    assert found == pytest.approx([plain.logprob(expected, Example(each[:1], each[1:])) for each in windows], abs=1e-2)
+
+
 def test_a_codebook_adds_grows_and_splits():
     book = Codebook()
     assert [book.insert(key, "a", 1)[0] for key in points(0, 10, 1.5)] == [0, 1, 0]
-    assert book.radii == pytest.approx([1.5, 1], rel=1e-3)
+    assert book.radii == pytest.approx([1.5 + 0.03 * 3.25**0.5, 1])
     assert book.insert(points(11)[0], "b", 1) == (2, 1)
     assert book.radii[1] + book.radii[2] < 1 == 2 * book.radii[2]  # two disjoint balls
     assert book.find(points(1.5, -1.6, 10.4, 10.6, 11.6)) == [0, None, 1, 2, None]
@@ -106,6 +131,7 @@ def test_graces_value_replaces_the_output_at_the_prompts_last_token(load):
 @pytest.mark.parametrize(("name", "changes"), [("grace", {"radius": 4}), ("melo", {})])
 def test_training_a_round_at_once_equals_training_in_turn(load, name, changes):
     requests = [*ROUNDS[0], replace(ROUNDS[0][0], prompt="So " + ROUNDS[0][0].prompt), ROUNDS[0][1], *ROUNDS[1]]
+    requests = requests[: 4 if name == "melo" else None]  # which trains a repeated prompt once
     together, in_turn = (build(name, load(), steps=4, **changes) for _ in range(2))
     together.edit(requests)
     size = getattr(in_turn.settings, "facts_per_block", 1)

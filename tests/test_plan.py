@@ -220,6 +220,22 @@ def test_a_definition_is_read_without_the_rest_of_its_module(package):
     assert definition("sample.top", "Settings").size == 2
 
 
+def test_a_definition_with_postponed_annotations_is_imported(package):
+    source = (
+        "from __future__ import annotations\nclass Settings:\n    size = 3\n    def fitted(self) -> Settings: ...\n"
+    )
+    (package / "later.py").write_text(source)
+    assert definition("sample.later", "Settings").size == 3
+
+
+@pytest.mark.parametrize("editor", [name for name in EDITORS if name != "ike"])
+def test_default_layers_fit_a_model_of_any_depth(editor):
+    settings = editor_settings(editor, {})
+    for depth in range(2, 50):
+        layers = settings.fitted(Shape(depth, 1, 1, 1, 1)).layers
+        assert 0 <= layers[0] <= layers[-1] < depth
+
+
 @pytest.mark.parametrize("file", sorted((CHECKOUT / "workflow/presets").glob("*.yaml")), ids=lambda file: file.stem)
 def test_each_preset_is_valid_and_reachable(file):
     content = read_yaml(file)

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from factflow.editors.base import Saved
+
 SAME_KEY = 1e-4  # as a share of its length. Packing beside other prompts changes a key's last digits
+MARGIN = 0.03  # likewise, around a key that joins a ball: running the model in bfloat16 moves it nearly that far
 GAP = 1e-5
 QUERIES = 1024  # at a time
 
@@ -15,6 +18,7 @@ class Codebook:
         self._room = torch.zeros(0, device="cpu")  # doubles as it fills
         self.radii: list[float] = []
         self.targets: list[str] = []
+        self._unsaved: set[int] = set()  # the balls that took a key
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -37,7 +41,7 @@ class Codebook:
         """The ball that now answers for the key, and the one that shrank to make room for it, if any did."""
         if not len(self):
             return self._add(key, target, radius), None
-        distances = (self.centres - key).norm(dim=1)
+        distances = torch.cdist(key[None], self.centres, compute_mode="donot_use_mm_for_euclid_dist")[0]
         ball = int(distances.argmin())
         distance = distances[ball].item()
         if distance <= SAME_KEY * key.norm():
@@ -47,13 +51,34 @@ class Codebook:
         elif self.targets[ball] != target:
             self.radii[ball] = distance / 2 - GAP
             return self._add(key, target, distance / 2), ball
-        self.radii[ball] = max(self.radii[ball], distance * (1 + SAME_KEY))
+        else:
+            self.radii[ball] = max(self.radii[ball], distance + MARGIN * key.norm().item())
+        self._unsaved.add(ball)
         return ball, None
+
+    def save(self) -> Saved:
+        """`balls` are those that took a key since the last save, and `centres` are theirs."""
+        balls, self._unsaved = sorted(self._unsaved), set()
+        notes = {"balls": balls, "targets": [self.targets[ball] for ball in balls]}
+        return Saved(
+            {"centres": self.centres[balls], "radii": torch.tensor(self.radii, dtype=torch.float64, device="cpu")},
+            notes,
+        )
+
+    def restore(self, saved: Saved) -> None:
+        for ball, centre, target in zip(
+            saved.notes["balls"], saved.tensors["centres"], saved.notes["targets"], strict=True
+        ):
+            if ball == len(self):
+                self._add(centre, target, 0)
+            self.centres[ball], self.targets[ball] = centre, target
+        self.radii, self._unsaved = saved.tensors["radii"].tolist(), set()
 
     def _add(self, key: Tensor, target: str, radius: float) -> int:
         if len(self) == len(self._room):
             self._room = torch.cat([self._room, key.new_zeros(len(self) + 1, len(key))])
         self._room[len(self)] = key
+        self._unsaved.add(len(self))
         self.radii.append(radius)
         self.targets.append(target)
         return len(self) - 1

@@ -38,7 +38,6 @@ class Grace(Editor[Settings]):
         self.linear = self.model.layout.linear(self.layer, self.settings.matrix)
         self.book = Codebook()
         self.values: dict[int, Tensor] = {}  # by ball
-        self.unsaved: list[tuple[Tensor, str, int]] = []  # each edit's key, target and ball
 
     def prepare(self) -> None:
         if self.settings.radius is None:
@@ -55,7 +54,6 @@ class Grace(Editor[Settings]):
         turns: Counter[int] = Counter()
         for request, example, key in zip(requests, examples, keys, strict=True):
             ball, _ = self.book.insert(key, request.target, self.settings.radius)
-            self.unsaved.append((key, request.target, ball))
             wave = waves[turns[ball]]
             wave[ball] = Lesson(request, [(Routed.at_end(example.prompt, len(wave)), example.answer)])
             turns[ball] += 1
@@ -95,15 +93,12 @@ class Grace(Editor[Settings]):
         self.model.router, self.model.branches = router, {self.linear: branch}
 
     def save(self) -> Saved:
-        keys, targets, balls = zip(*self.unsaved, strict=True)
-        self.unsaved = []
-        tensors = {"keys": torch.stack(keys), "values": torch.stack([self.values[ball] for ball in balls])}
-        return Saved(tensors, {"targets": list(targets), "radius": self.settings.radius})
+        book = self.book.save()
+        return Saved(
+            book.tensors | {"values": torch.stack([self.values[ball] for ball in book.notes["balls"]])}, book.notes
+        )
 
     def restore(self, saved: Saved) -> None:
-        for key, value, target in zip(
-            saved.tensors["keys"], saved.tensors["values"], saved.notes["targets"], strict=True
-        ):
-            ball, _ = self.book.insert(key, target, saved.notes["radius"])
-            self.values[ball] = value
+        self.book.restore(saved)
+        self.values |= zip(saved.notes["balls"], saved.tensors["values"], strict=True)
         self._wrap()

@@ -19,12 +19,11 @@ from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, Tra
 from factflow.errors import FactflowError
 from factflow.facts import Fact, Request
 from factflow.models.routing import Routed
-from factflow.models.tokens import TooLong
 from factflow.progress import Progress, silent
 
 KINDS = ("copy", "update", "retain")
 MIX = ("retain", "update", "retain", "copy", "retain", "update", "retain", "update")  # 1 : 3 : 4
-QUERY_TOKENS = 128  # left free, so that an edit's queries and answers of ordinary length all get the same lead
+SPARE_TOKENS = 64  # kept free for the query and again for the answer, so that neither's length decides the lead
 QUERIES = 1024  # retrieved at a time
 
 
@@ -71,6 +70,8 @@ class Ike(Editor[Settings]):
         self.vectors = self.embed([stated(fact.request) for fact in self.training]) if self.kinds else None
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        for request in requests:  # raises if not even the fact's own prompt could be shown it
+            self.model.tokens.example(f"{announced(stated(request))} {request.prompt}", request.target, request)
         keys, vectors = self.embed([each.prompt for each in requests]), self.embed(list(map(stated, requests)))
         for number, (request, key, vector) in enumerate(zip(requests, keys, vectors, strict=True), start=1):
             self.store.append(Stored(stated(request), request.question, key, self._choose(request, vector)))
@@ -101,33 +102,30 @@ class Ike(Editor[Settings]):
 
     def _route(self, prompts: Sequence[list[int]], rooms: Sequence[int]) -> list[Routed]:
         tokens = self.model.tokens
-        usual = tokens.limit - min(QUERY_TOKENS, tokens.limit // 4)
+        spare = min(SPARE_TOKENS, tokens.limit // 8)
 
         @cache
         def lead(entry: Stored, dropped: int) -> tuple[str, tuple[int, ...]]:
             shown = [demonstrations(self.training[fact])[KINDS[kind]] for fact, kind in entry.shown.tolist()]
-            text = (
-                "".join([*shown, demonstration(entry.fact, entry.fact)][dropped:]) + f"New Fact: {entry.fact}\nPrompt:"
-            )
+            text = "".join([*shown, demonstration(entry.fact, entry.fact)][dropped:]) + announced(entry.fact)
             return text, tuple(tokens.opening(text))
 
         @cache
-        def fit(entry: Stored, query: str, room: int) -> Routed:
+        def fit(entry: Stored, query: str, room: int) -> Routed | None:
             """Demonstrations give way, the farthest first, until the query and its answer fit."""
             for dropped in range(len(entry.shown) + 2):
                 text, opening = lead(entry, dropped)
-                if len(opening) > usual and dropped <= len(entry.shown):
-                    continue
-                if len(whole := tokens.prompt(f"{text} {query}")) <= room:
-                    shared = sum(takewhile(bool, map(eq, opening, whole[:-1])))
-                    return Routed(whole[shared:], lead=opening[:shared])
-            raise TooLong(
-                f"the query {query[:60]!r} and its answer do not fit the model's {tokens.limit} tokens "
-                f"after the new fact {entry.fact[:60]!r}. Shorten them."
-            )
+                kept_free = spare if dropped <= len(entry.shown) else 0
+                if len(opening) + 2 * kept_free <= tokens.limit:
+                    whole = tokens.prompt(f"{text} {query}")
+                    if len(whole) <= min(room, tokens.limit - kept_free):
+                        shared = sum(takewhile(bool, map(eq, opening, whole[:-1])))
+                        return Routed(whole[shared:], lead=opening[:shared])
+            return None
 
         queries = [tokens.text_of(prompt).strip() for prompt in prompts]
-        return list(map(fit, self.retrieve(queries), queries, rooms))
+        fitted = map(fit, self.retrieve(queries), queries, rooms)
+        return [routed or Routed(prompt) for routed, prompt in zip(fitted, prompts, strict=True)]
 
     def save(self) -> Saved:
         new, self.saved = self.store[self.saved :], len(self.store)
@@ -145,8 +143,12 @@ def stated(request: Request) -> str:
     return f"{request.prompt} {request.target}"
 
 
+def announced(fact: str) -> str:
+    return f"New Fact: {fact}\nPrompt:"
+
+
 def demonstration(fact: str, answered: str) -> str:
-    return f"New Fact: {fact}\nPrompt: {answered}\n\n"
+    return f"{announced(fact)} {answered}\n\n"
 
 
 def demonstrations(fact: Fact) -> dict[str, str]:

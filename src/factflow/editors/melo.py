@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from factflow.editors import scales
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.codebook import SAME_KEY, Codebook
+from factflow.editors.codebook import MARGIN, SAME_KEY, Codebook
 from factflow.editors.settings import LayerSettings, Matrix, bounded, within
 from factflow.editors.training import Course, Lesson
 from factflow.facts import Request
@@ -51,33 +51,51 @@ class Settings(LayerSettings):
 
 
 class Index:
-    """Clusters of keys with one target. Each member is an edit's key and the block that was trained on it."""
+    """Clusters of edits with one target. Each edit has a key, and the block that was trained on it."""
 
     def __init__(self) -> None:
         self.book = Codebook()
-        self.members: dict[int, list[tuple[Tensor, int]]] = defaultdict(list)
+        self.keys: list[Tensor] = []
+        self.blocks: list[int] = []
+        self.members: dict[int, list[int]] = defaultdict(list)  # by cluster, the numbers of its edits
+        self.saved = 0
 
     def insert(self, key: Tensor, target: str, block: int, radius: float) -> None:
-        book = self.book
+        book, keys = self.book, self.keys
         cluster, shrunk = book.insert(key, target, radius)
         if shrunk is not None:
-            self.members[shrunk] = [
-                each for each in self.members[shrunk] if each[0].dist(book.centres[shrunk]) <= book.radii[shrunk]
-            ]
-        others = [each for each in self.members[cluster] if each[0].dist(key) > SAME_KEY * key.norm()]
-        self.members[cluster] = [*others, (key, block)]
+            inside = (
+                edit for edit in self.members[shrunk] if keys[edit].dist(book.centres[shrunk]) <= book.radii[shrunk]
+            )
+            self.members[shrunk] = list(inside)
+        others = [edit for edit in self.members[cluster] if keys[edit].dist(key) > SAME_KEY * key.norm()]
+        self.members[cluster] = [*others, len(keys)]
+        keys.append(key)
+        self.blocks.append(block)
         if others:
-            keys = torch.stack([each for each, _ in self.members[cluster]])
-            book.centres[cluster] = keys.mean(0)
-            book.radii[cluster] = max(radius, (keys - keys.mean(0)).norm(dim=1).max().item() * (1 + SAME_KEY))
+            own = torch.stack([keys[edit] for edit in self.members[cluster]])
+            book.centres[cluster] = own.mean(0)
+            book.radii[cluster] = max(radius, ((own - own.mean(0)).norm(dim=1).max() + MARGIN * key.norm()).item())
 
     def find(self, queries: Tensor) -> list[int | None]:
         """Each query's block: that of the nearest member of the cluster which holds it."""
         found = []
         for query, cluster in zip(queries, self.book.find(queries), strict=True):
             members = [] if cluster is None else self.members[cluster]
-            found.append(min((key.dist(query), block) for key, block in members)[1] if members else None)
+            found.append(min((self.keys[n].dist(query), self.blocks[n]) for n in members)[1] if members else None)
         return found
+
+    def save(self) -> Saved:
+        book, first, self.saved = self.book.save(), self.saved, len(self.keys)
+        notes = {"blocks": self.blocks[first:], "members": [self.members[n] for n in range(len(self.book))]}
+        return Saved(book.tensors | {"keys": torch.stack(self.keys[first:])}, book.notes | notes)
+
+    def restore(self, saved: Saved) -> None:
+        self.book.restore(saved)
+        self.keys += saved.tensors["keys"].unbind()
+        self.blocks += saved.notes["blocks"]
+        self.members |= enumerate(saved.notes["members"])
+        self.saved = len(self.keys)
 
 
 class Melo(Editor[Settings]):
@@ -89,7 +107,6 @@ class Melo(Editor[Settings]):
         self.index = Index()
         self.blocks: dict[str, Tensor] = {}  # for each weight, NAME.a (blocks, d_in, r) and NAME.b (blocks, r, d_out)
         self.count = self.saved = 0  # of blocks
-        self.unsaved: list[tuple[Tensor, str, int]] = []  # each edit's key, target and block
 
     def prepare(self) -> None:
         if self.settings.radius is None:
@@ -98,6 +115,8 @@ class Melo(Editor[Settings]):
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         settings, size = self.settings, self.settings.facts_per_block
+        assert settings.radius, "call prepare() before editing"
+        requests = list({each.prompt: each for each in requests}.values())  # or a block would learn two answers at once
         examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
         shares = {}  # a block's loss is the mean over its facts
         for number, (request, example) in enumerate(zip(requests, examples, strict=True)):
@@ -116,9 +135,9 @@ class Melo(Editor[Settings]):
                 progress(step / settings.steps)
 
         keys = self._keys([example.prompt for example in examples])
-        entries = [(keys[n], request.target, self.count + n // size) for n, request in enumerate(requests)]
-        self.unsaved += entries
-        self._take(new, entries, settings.radius)
+        for number, (request, key) in enumerate(zip(requests, keys, strict=True)):
+            self.index.insert(key, request.target, self.count + number // size, settings.radius)
+        self._take(new)
         return Outcome(0.0, {"loss": fmean(marks.losses), "blocks": self.count, "entries": len(self.index.book)})
 
     def _new_blocks(self, count: int) -> dict[str, Tensor]:
@@ -143,26 +162,20 @@ class Melo(Editor[Settings]):
         linear = self.model.layout.linear(self.settings.key_layer, self.settings.matrix)
         return at_last_tokens(self.model, prompts, lambda pack: self.model.around(linear, pack)[1]).cpu()
 
-    def _take(self, blocks: dict[str, Tensor], entries: list[tuple[Tensor, str, int]], radius: float | None) -> None:
-        """Add trained blocks and their edits, and wrap the model in all that there are."""
-        assert radius, "call prepare() before editing"
-        for key, new in blocks.items():
-            new = new.detach().to(self.model.device)
+    def _take(self, tensors: dict[str, Tensor]) -> None:
+        """Add the trained blocks among these, and wrap the model in all that there are."""
+        for key in (f"{name}.{side}" for name in self.linears for side in "ab"):
+            new = tensors[key].detach().to(self.model.device)
             self.blocks[key] = torch.cat([self.blocks.get(key, new[:0]), new])
             self.count = len(self.blocks[key])
-        for entry in entries:
-            self.index.insert(*entry, radius)
         self.model.router = lambda prompts, _: list(map(Routed.whole, prompts, self.index.find(self._keys(prompts))))
         self.model.branches = self._branches(self.blocks)
 
     def save(self) -> Saved:
-        keys, targets, blocks = zip(*self.unsaved, strict=True)
-        tensors = {key: value[self.saved :] for key, value in self.blocks.items()} | {"keys": torch.stack(keys)}
-        self.unsaved, self.saved = [], self.count
-        return Saved(tensors, {"targets": list(targets), "blocks": list(blocks), "radius": self.settings.radius})
+        index, first, self.saved = self.index.save(), self.saved, self.count
+        return Saved(index.tensors | {key: value[first:] for key, value in self.blocks.items()}, index.notes)
 
     def restore(self, saved: Saved) -> None:
-        blocks = {key: value for key, value in saved.tensors.items() if key != "keys"}
-        entries = zip(saved.tensors["keys"], saved.notes["targets"], saved.notes["blocks"], strict=True)
-        self._take(blocks, list(entries), saved.notes["radius"])
+        self.index.restore(saved)
+        self._take(saved.tensors)
         self.saved = self.count

@@ -59,7 +59,7 @@ class Rome(LocateThenEdit[Settings]):
         ]
 
     def scales(self, facts: Sequence[Rows]) -> list[float]:
-        """δ belongs to the MLP's output. Adding it to the block's comes to the same, but their norms differ."""
+        """δ belongs to the MLP's output. With no norm after the MLP, adding it to the block's comes to the same."""
         keys = last_keys(self.model, self.layers[0], [fact.subjects[0] for fact in facts])
         return self._mlp_output(keys).norm(dim=1).tolist()
 

@@ -38,7 +38,8 @@ class Settings(LayerSettings):
     mini_batch: int = bounded(10, ge=1)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
-        return [] if self.gate_layers or self.up_layers else range(depth * 2 // 3, max(depth - 1, 1))
+        first = depth * 2 // 3
+        return [] if self.gate_layers or self.up_layers else range(first, max(depth - 1, first + 1))
 
     def fitted(self, shape: Shape) -> Self:
         return replace(

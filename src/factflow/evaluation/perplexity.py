@@ -5,15 +5,22 @@ from collections.abc import Sequence
 from factflow.evaluation import Tables
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
+from factflow.models.routing import Routed, on_route
 from factflow.models.tokens import Example
 from factflow.progress import Progress
 
 READS = ("held_out",)
+OPENING = 32  # tokens of a window, which stand for its prompt where an editor has a router
 
 
 def evaluate(model: LanguageModel, progress: Progress, held_out: Sequence[list[int]]) -> Tables:
-    examples = [Example(window[:1], window[1:]) for window in held_out if len(window) > 1]
-    scores = score(model, examples, progress)
+    windows = [window for window in held_out if len(window) > 1]
+    openings = model.route([window[:OPENING] for window in windows], list(map(len, windows)))
+    routed = [
+        Routed(on_route(window[:1], opening.held), opening.held, opening.lead)
+        for window, opening in zip(windows, openings, strict=True)
+    ]
+    scores = score(model, [Example(window[:1], window[1:]) for window in windows], progress, routed=routed)
     records = [
         {"passage": number, "tokens": len(result.predicted), "logprob": result.logprob}
         for number, result in enumerate(scores)

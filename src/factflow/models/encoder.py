@@ -35,7 +35,7 @@ class Encoder:
                 padding=True,
                 truncation=True,
                 max_length=MOST_TOKENS,
-                return_tensors="pt",
-            ).to(self.network.device)
+            )
+            batch = {key: torch.tensor(rows, device=self.network.device) for key, rows in batch.items()}
             means.append((self.network(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1).cpu())
         return torch.nn.functional.normalize(torch.cat(means), dim=1)[torch.tensor(order, device="cpu").argsort()]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
 from factflow.models.past import Past
-from factflow.models.routing import by_lead
+from factflow.models.routing import Routed, by_lead
 from factflow.models.tokens import Example
 from factflow.progress import Progress, silent
 
@@ -82,11 +82,19 @@ def lead_states(model: LanguageModel, lead: Sequence[int]) -> Past:
 
 
 def score(
-    model: LanguageModel, examples: Sequence[Example], progress: Progress = silent, temperatures: Sequence[float] = ()
+    model: LanguageModel,
+    examples: Sequence[Example],
+    progress: Progress = silent,
+    temperatures: Sequence[float] = (),
+    routed: Sequence[Routed] = (),
 ) -> list[Score]:
-    """Teacher-forced. Answers to one prompt share its pass, and the head runs only where an answer is read."""
+    """Teacher-forced. Answers to one prompt share its pass, and the head runs only where an answer is read.
 
-    prompts = model.route([example.prompt for example in examples], [len(each.answer) - 1 for each in examples])
+    The prompts go to the model's router, unless they come `routed` already.
+    """
+    prompts = routed or model.route(
+        [example.prompt for example in examples], [len(each.answer) - 1 for each in examples]
+    )
 
     def work(numbers: list[int], lead: int, past: Past | None, pack: Pack, rows: Places) -> dict[int, Score]:
         places = {numbers[row]: nodes for row, nodes in rows.items()}

@@ -1,6 +1,7 @@
 """Read modules without importing them: to hash their code, and to reach a definition without importing torch."""
 
 import ast
+from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,10 @@ def definition(module: str, name: str) -> Any:
             statements.append(statement)
             needed |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
     namespace = {"__name__": module, "__package__": _package(module)}
-    exec(compile(ast.Module(statements[::-1], []), _file(module), "exec"), namespace)
+    try:
+        exec(compile(ast.Module(statements[::-1], []), _file(module), "exec"), namespace)
+    except NameError:  # another package's module may bind names in ways that are not followed here
+        return vars(import_module(module))[name]
     return namespace[name]
 
 

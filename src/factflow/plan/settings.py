@@ -24,7 +24,9 @@ def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
             f"'{editor}' needs a module {module_of(editor)} with a dataclass Settings, but {error} is missing. "
             "Mend or reinstall its package"
         ) from error
-    check_keys(given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type is bool])
+    check_keys(
+        given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type in (bool, "bool")]
+    )
     try:
         settings = TypeAdapter(kind).validate_python(given)
     except ValidationError as error:

@@ -1,0 +1,38 @@
+# Every editor on GPT-2, on CounterFact's report split. docs/results.md describes the files in data.
+experiments:
+  - &common
+    name: single edits
+    models: [openai-community/gpt2]
+    datasets:
+      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz}
+    editors:
+      - dipedit
+      - alphaedit
+      - memit
+      - prune
+      - rect
+      - rome
+      # The preset's fine-tuning is for rounds of 100. These did best on single edits of the tuning split.
+      - {name: ft, layers: [0], learning_rate: 0.0005}
+      - {name: ft-l, learning_rate: 0.0002, epsilon: 0.002}
+      - {name: locft, layers: [0], learning_rate: 0.0005}
+      - grace
+      - melo
+      - wise
+      - ike
+    edits: 30
+    protocol: independent
+    evaluations: [recall]
+    statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
+  - <<: *common
+    name: in sequence
+    editors: [dipedit, alphaedit, memit, prune, rect, rome, ft, ft-l, locft, ultraedit, grace, melo, wise, ike]
+    edits: 300
+    protocol: sequential
+    evaluations: [recall, perplexity]
+    held_out: {corpus: data/wikipedia/wikitext-2-raw/wiki.test.raw.gz, tokens: 2048}
+  - <<: *common
+    name: one round
+    editors: [ultraedit]
+    edits: 100
+    protocol: sequential

@@ -2,7 +2,7 @@ import atexit
 
 from factflow.workflow import Workflow as Factflow
 
-flow = Factflow(config)
+flow = Factflow(config, workflow.is_main_process, workflow.output_settings.dryrun)
 for resource, amount in flow.limits().items():
     if resource not in workflow.global_resources:
         workflow.register_resource(resource, amount)
@@ -19,22 +19,14 @@ rule all:
         "All runs are finished"
 
 
-include: "rules/statistics.smk"
 include: "rules/editing.smk"
+include: "rules/statistics.smk"
 include: "rules/evaluation.smk"
 include: "rules/results.smk"
 
 
-onstart:
-    flow.start()
-
-
-onerror:
-    flow.salvage()
-
-
 @atexit.register
 def finish():
-    # Not `onsuccess`, which is skipped when there is nothing to do.
+    # Not `onsuccess` and `onerror`, which are skipped in a module and when there is nothing to do.
     if workflow.is_main_process and workflow.scheduler and not workflow.dryrun:
         flow.finish()

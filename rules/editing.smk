@@ -1,3 +1,4 @@
+# The other rules with a wildcard are made from this one.
 rule edit:
     input:
         flow.of_job(flow.inputs),
@@ -7,7 +8,7 @@ rule edit:
         flow.log(),
     threads: flow.needs("threads")
     resources:
-        mem_mb=flow.needs("mem_mb"),
+        mem_mb=flow.memory(),
         gpu=flow.needs("gpu"),
     params:
         title=flow.of_job(flow.title),
@@ -18,21 +19,6 @@ rule edit:
         "{params.command} 2> {log:q}"
 
 
-rule edit_independently:
-    input:
-        flow.of_job(flow.inputs),
+use rule edit as edit_independently with:
     output:
         directory(flow.output("edit_independently")),
-    log:
-        flow.log(),
-    threads: flow.needs("threads")
-    resources:
-        mem_mb=flow.needs("mem_mb"),
-        gpu=flow.needs("gpu"),
-    params:
-        title=flow.of_job(flow.title),
-        command=flow.of_job(flow.command),
-    message:
-        "{params.title}"
-    shell:
-        "{params.command} 2> {log:q}"

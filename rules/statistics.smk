@@ -1,63 +1,30 @@
-rule corpus:
-    input:
-        flow.of_job(flow.inputs),
-    output:
-        flow.output("corpus"),
-    log:
-        flow.log(),
-    threads: flow.needs("threads")
-    resources:
-        mem_mb=flow.needs("mem_mb"),
-        gpu=flow.needs("gpu"),
-    params:
-        title=flow.of_job(flow.title),
-        command=flow.of_job(flow.command),
-    message:
-        "{params.title}"
-    shell:
-        "{params.command} 2> {log:q}"
-
-
-# One pass writes a file for each layer that is missing, and a rule cannot vary its number of outputs.
-for covariance in flow.jobs("covariance"):
+# A rule for each job, since one rule can vary neither where it runs nor its number of outputs: a pass over the
+# corpus writes a file for each layer that is missing.
+for job in flow.jobs("corpus", "covariance"):
 
     rule:
         name:
-            f"covariance_{covariance.name}"
+            f"{job.step}_{job.name}"
         input:
-            flow.inputs(covariance),
+            flow.inputs(job),
         output:
-            flow.outputs(covariance),
+            flow.outputs(job),
         log:
-            flow.log(covariance.name),
-        threads: covariance.resources.threads
+            flow.log(job.name),
+        localrule: job.resources.downloads
+        threads: job.resources.threads
         resources:
-            mem_mb=covariance.resources.mem_mb,
-            gpu=covariance.resources.gpu,
+            mem_mb=flow.memory(job.name),
+            gpu=job.resources.gpu,
         params:
-            title=lambda _, job=covariance: flow.title(job),
-            command=lambda _, job=covariance: flow.command(job),
+            title=lambda _, job=job: flow.title(job),
+            command=lambda _, job=job: flow.command(job),
         message:
             "{params.title}"
         shell:
             "{params.command} 2> {log:q}"
 
 
-rule null_space:
-    input:
-        flow.of_job(flow.inputs),
+use rule edit as null_space with:
     output:
         flow.output("null_space"),
-    log:
-        flow.log(),
-    threads: flow.needs("threads")
-    resources:
-        mem_mb=flow.needs("mem_mb"),
-        gpu=flow.needs("gpu"),
-    params:
-        title=flow.of_job(flow.title),
-        command=flow.of_job(flow.command),
-    message:
-        "{params.title}"
-    shell:
-        "{params.command} 2> {log:q}"

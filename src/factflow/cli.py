@@ -1,18 +1,28 @@
 """The `factflow` command."""
 
 import os
+import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+import factflow
 from factflow.errors import FactflowError, choices
-from factflow.locations import workflow_root
-from factflow.plan.config import DEFAULT_FILE, DEFAULT_RESULTS, read_yaml
-from factflow.results.formats import FORMATS
+from factflow.locations import snakefile, workflow_root
+from factflow.locks import take_over
+from factflow.plan.config import RESULTS_VARIABLE, read_yaml, results_folder
+from factflow.results import storage
+from factflow.results.formats import FORMATS, printable
+from factflow.results.lookup import find_run
+from factflow.results.manifest import stored_experiments
 from factflow.results.query import query
-from factflow.workflow import RESULTS_VARIABLE
+from factflow.results.verdict import verdict
+from factflow.shipping.destination import check_destination, is_earlier_version
+from factflow.shipping.patch import experiment_of, write_config
 
 app = typer.Typer(
     help="Edit facts in language models, and measure what that did to them.",
@@ -25,6 +35,71 @@ Results = Annotated[
     Path | None,
     typer.Option(metavar="FOLDER", envvar=RESULTS_VARIABLE, help="The results folder. Default: the config's."),
 ]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A label, an id or a prefix of one. See `factflow runs`.")]
+At = Annotated[int | None, typer.Option(metavar="EDITS", help="An evaluation point. Default: the run's end.")]
+Base = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the base model is, if it has moved.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export in that folder.")]
+
+SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()]
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app()
+    except (FactflowError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+@app.command()
+def edit(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A Hugging Face id or a folder.")],
+    facts: Annotated[str, typer.Argument(metavar="FACTS", help="A table with the columns prompt and target.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the corrected model goes.")],
+    prompt_format: Annotated[
+        Literal["plain", "chat"] | None, typer.Option(help="Default: chat, if the model has a chat template.")
+    ] = None,
+    corpus: Annotated[
+        str, typer.Option(metavar="FILE", help="Ordinary text to protect and to measure on. `self` is the model's own.")
+    ] = "self",
+    overwrite: Overwrite = False,
+    results: Results = None,
+) -> None:
+    """Correct a model from a table of facts, with no config, and say how well that went."""
+    folder, name = results_folder({}, results), out.resolve().name
+    if Path(model).expanduser().resolve() == out.resolve():
+        raise FactflowError(f"{out} is the base model, which is the way back. Name another folder with --out.")
+    overwrite = overwrite or is_earlier_version(out, folder, model, facts)
+    check_destination(out, folder, overwrite)
+    config = write_config(folder, name, model, facts, corpus, prompt_format)
+    if subprocess.run(
+        [*SNAKEMAKE, "--configfile", config], env=os.environ | {RESULTS_VARIABLE: str(folder)}
+    ).returncode:
+        raise FactflowError(f"the run failed, and {out} was not written.")
+
+    from factflow.shipping.export import export  # imports torch
+
+    edited = find_run(folder, stored_experiments(folder)[experiment_of(name)][-1].run_id)
+    export(folder, edited, out, overwrite=overwrite)
+    where = ["--results", str(results)] if results else []
+    print("", *verdict(folder, edited), "", sep="\n")
+    print(f"The corrected model is in {out}. It takes prompts in {edited.model.prompt_format} format.")
+    print(f"Try it with: {shlex.join(['factflow', 'ask', edited.run_id[:8], 'PROMPT', *where])}")
+    print(f"To change the settings, or to move to a cluster, start from {config}")
+
+
+@app.command()
+def init() -> None:
+    """Write a commented config.yaml and a few facts into this folder."""
+    starters = sorted((workflow_root() / "workflow" / "starter").iterdir())
+    if Path("config.yaml").exists():
+        raise FactflowError("this folder has a config.yaml already. Rename it, or go to another folder.")
+    for starter in starters:
+        if Path(starter.name).exists():
+            print(f"Kept your {starter.name}")
+        else:
+            print(f"Wrote {shutil.copyfile(starter, starter.name)}")
+    print("Next: factflow run")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -34,20 +109,9 @@ def run(
     results: Results = None,
 ) -> None:
     """Run what is missing of the config's experiments. Other options, such as --cores or --dry-run, go to Snakemake."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "snakemake",
-        "--snakefile",
-        str(workflow_root() / "Snakefile"),
-        *context.args,
-    ]
+    command = [*SNAKEMAKE, *context.args]
     if configfile:
-        try:
-            read_yaml(configfile)  # Snakemake's own complaints name no line, or end in a traceback
-        except FactflowError as error:
-            sys.exit(f"Error: {error}")
+        read_yaml(configfile)  # Snakemake's own complaints name no line, or end in a traceback
         command += ["--configfile", str(configfile)]
     os.execve(sys.executable, command, os.environ | ({RESULTS_VARIABLE: str(results)} if results else {}))
 
@@ -61,12 +125,77 @@ def sql(
     ] = "table",
 ) -> None:
     """Query the results, for example with 'SELECT * FROM leaderboard'."""
-    try:
-        if layout.lower() not in FORMATS:
-            raise FactflowError(f"unknown format '{layout}'. {choices(layout, FORMATS)}")
-        if results is None:
-            config = read_yaml(DEFAULT_FILE) if DEFAULT_FILE.exists() else {}
-            results = Path(str(config.get("results", DEFAULT_RESULTS))).expanduser()
-        print(FORMATS[layout.lower()](*query(results, text)))
-    except FactflowError as error:
-        sys.exit(f"Error: {error}")
+    if layout.lower() not in FORMATS:
+        raise FactflowError(f"unknown format '{layout}'. {choices(layout, FORMATS)}")
+    print(FORMATS[layout.lower()](*query(results_folder({}, results), text)))
+
+
+@app.command()
+def ask(
+    name: Run,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
+    at: At = None,
+    tokens: Annotated[int, typer.Option(min=1, help="The most that a reply may take.")] = 32,
+    base: Base = None,
+    results: Results = None,
+) -> None:
+    """Show what the model says to a prompt, before and after a run's edits."""
+    before, after = factflow.ask(name, prompt, at, results=results, base=base, tokens=tokens)
+    print(f"Before: {printable(before)}\nAfter:  {printable(after)}")
+
+
+@app.command("export")
+def export_run(
+    name: Run,
+    out: Annotated[Path, typer.Argument(metavar="FOLDER")],
+    lora: Annotated[bool, typer.Option("--lora", help="Write an adapter for peft, and not the whole model.")] = False,
+    at: At = None,
+    base: Base = None,
+    overwrite: Overwrite = False,
+    results: Results = None,
+) -> None:
+    """Write a run's model as a Hugging Face folder, with its tokenizer and a model card."""
+    folder = results_folder({}, results)
+    found = find_run(folder, name)
+
+    from factflow.shipping.export import export  # imports torch
+
+    export(folder, found, out, at, base, lora, overwrite)
+    print(f"Wrote {out}: run {found.run_id} after {at or found.edits} edits")
+
+
+@app.command()
+def runs(results: Results = None) -> None:
+    """List the finished runs, with what they take on disk."""
+    folder = results_folder({}, results)
+    print(storage.run_table(folder))
+    if size := round(storage.megabytes(folder, storage.unneeded(folder)), 1):
+        print(f"\n{size} MB more belong to no finished run. `factflow clean` removes them.")
+
+
+@app.command()
+def clean(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="Labels, ids or their prefixes.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    results: Results = None,
+) -> None:
+    """Remove these runs, and the files that no run needs. Shows them first."""
+    folder = results_folder({}, results)
+    if not (folder / "sources.json").exists():
+        raise FactflowError(f"{folder} is no results folder. Name one with --results.")
+    take_over(folder)
+    named = list({run.run_id: run for run in (find_run(folder, name) for name in names or [])}.values())
+    files = storage.unneeded(folder, named)
+    if not named and not files:
+        print("Nothing to remove.")
+        return
+    if named:
+        print(f"Runs to remove:\n{storage.run_table(folder, named)}\n")
+    size = storage.megabytes(folder, files)
+    print(f"Files to remove from {folder}, among them any of unfinished runs ({size:.1f} MB):", *files, sep="\n  ")
+    if not yes:
+        typer.confirm("Remove them?", abort=True)
+    storage.remove(folder, named, files)
+    print(f"Removed. Runs: {len(named)}, files: {len(files)}.")

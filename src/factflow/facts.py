@@ -1,10 +1,15 @@
 """What an editor is asked to write, and the prompts that test what it did."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 IN_SCOPE = ("edit", "paraphrase", "portability")
+FUNCTION_WORDS = re.compile(
+    "an?|the|its?|this|that|and|or|not|than|as|is|are|was|were|be|been|ha[sd]|have|do|does|did|"
+    "in|into|on|at|of|to|for|by|with|within|from|up|about|after|until|through|under|between|during"
+)
 
 
 @dataclass(frozen=True)
@@ -13,12 +18,13 @@ class Request:
 
     prompt: str
     subject: str
-    subject_end: int  # prompt[:subject_end] ends with the subject
+    subject_end: int  # prompt[:subject_end] ends with the subject, or with the word that stands in for it
     target: str
     origin: str = ""  # where it stands in its file, for messages
+    revisable: bool = False  # whether a later request with the same prompt takes its place. Not so in benchmarks
 
     @classmethod
-    def of(cls, prompt: str, target: str, subject: str = "", origin: str = "") -> Self:
+    def of(cls, prompt: str, target: str, subject: str = "", origin: str = "", revisable: bool = False) -> Self:
         """Find the subject in the prompt, or put it in the place of `{}`. With no subject, the whole prompt is it."""
         prompt, target, subject = prompt.strip(), target.strip(), subject.strip()
         if not prompt or not target:
@@ -26,18 +32,18 @@ class Request:
         if "{}" in prompt:
             if not subject:
                 raise ValueError("the prompt has {} but there is no subject to put there. Give the subject")
-            end = prompt.rindex("{}")
-            return cls(
-                prompt.replace("{}", subject),
-                subject,
-                len(prompt[:end].replace("{}", subject) + subject),
-                target,
-                origin,
-            )
-        if not subject:
-            return cls(prompt, prompt, len(prompt), target, origin)
-        match = find_subject(prompt, subject)
-        return cls(prompt, match.group(), match.end(), target, origin)
+            end = len(prompt[: prompt.rindex("{}")].replace("{}", subject) + subject)
+            prompt = prompt.replace("{}", subject)
+        elif subject:
+            match = find_subject(prompt, subject)
+            subject, end = match.group(), match.end()
+        else:
+            subject, end = prompt, last_content_word(prompt)
+        return cls(prompt, subject, end, target, origin, revisable)
+
+    @property
+    def has_subject(self) -> bool:
+        return self.subject != self.prompt
 
     @property
     def question(self) -> str:
@@ -48,9 +54,33 @@ class Request:
         return f"{self.origin} ({prompt!r})" if self.origin else repr(prompt)
 
 
+def replacements(requests: Mapping[int, Request]) -> dict[int, int]:
+    """From the key of each request that a later one replaces, to that one's."""
+    latest: dict[str, int] = {}
+    found = {}
+    for key, request in requests.items():
+        if request.revisable:
+            if request.question in latest:
+                found[latest[request.question]] = key
+            latest[request.question] = key
+    return found
+
+
+def standing(requests: Mapping[int, Request]) -> dict[int, Request]:
+    """Those that no later one replaces."""
+    replaced = replacements(requests)
+    return {key: request for key, request in requests.items() if key not in replaced}
+
+
 def plainly(text: str) -> str:
     """Equal for texts that differ only in case and spacing."""
     return " ".join(text.casefold().split())
+
+
+def last_content_word(prompt: str) -> int:
+    """Where it ends. Its token has seen nearly all the prompt, and unlike an "of" or a "?" is rare in other text."""
+    words = (word for word in re.finditer(r"\w\S*(?<![.,:;!?])", prompt) if not FUNCTION_WORDS.fullmatch(word.group()))
+    return max((word.end() for word in words), default=len(prompt))
 
 
 def find_subject(prompt: str, subject: str) -> re.Match[str]:
@@ -67,7 +97,7 @@ def find_subject(prompt: str, subject: str) -> re.Match[str]:
 class Probe:
     """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
 
-    kind: str  # one of IN_SCOPE, or else neighbor, locality or unrelated
+    kind: str  # one of IN_SCOPE, or else neighbor, locality, keep or unrelated
     prompt: str
     new: str | None = None
     old: str | None = None

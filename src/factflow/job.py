@@ -43,6 +43,7 @@ class Resources:
     threads: int = 1
     mem_mb: int = 2000
     gpu: int = 0
+    downloads: bool = False  # such a job stays off a cluster's compute nodes, which may have no network
 
 
 @dataclass(frozen=True)

@@ -7,3 +7,8 @@ def workflow_root() -> Path:
     """The folder of the Snakefile: inside the package when that was installed from a wheel, or else the checkout."""
     package = Path(__file__).resolve().parent
     return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]
+
+
+def snakefile() -> str:
+    """For another workflow's `module`."""
+    return str(workflow_root() / "Snakefile")

@@ -1,5 +1,6 @@
-"""The results folder: addresses, headers and atomic writes."""
+"""The results folder: addresses, headers, atomic writes and checksums."""
 
+import errno
 import hashlib
 import json
 import os
@@ -19,11 +20,17 @@ HEADER_KEY = "factflow"  # in the metadata of a safetensors or Parquet file
 HEADER_FILE = "header.json"  # in a folder of records
 DATABASE = "results.duckdb"
 REPORT = "report.html"
+CHECKSUMS = "checksums"  # mirrors the artifacts' paths
 
 
 def address(*ingredients: Any) -> str:
     """The name of whatever is made from these."""
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def metadata(**header: Any) -> dict[str, str]:
+    """For a safetensors or Parquet file."""
+    return {HEADER_KEY: json.dumps({"format": FORMAT} | header)}
 
 
 @contextmanager
@@ -38,9 +45,53 @@ def atomically(path: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())  # or a power cut could leave the name without its content
         draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        delete(draft)
+
+
+@contextmanager
+def publishing(results: Path, artifact: str) -> Iterator[Path]:
+    """`atomically`, with the checksum stored first. Earlier ones stay, as two jobs may race to write one artifact."""
+    try:
+        with atomically(results / artifact) as draft:
+            yield draft
+            with atomically(results / CHECKSUMS / artifact) as note:
+                note.write_text("\n".join({*_checksums(results, artifact), checksum(draft)}))
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:  # the other job's folder is as good
+            raise
+
+
+def checked(results: Path, artifact: str) -> Path:
+    """Its path, if it is as it was written. One with no stored checksum is left to its reader."""
+    path = results / artifact
+    if not path.exists():
+        raise FactflowError(f"{path} is missing. Run its config again.")
+    if (known := _checksums(results, artifact)) and checksum(path) not in known:
+        raise damaged(path, "it has changed since it was written")
+    return path
+
+
+def checksum(path: Path) -> str:
+    if path.is_dir():
+        return address({file.name: checksum(file) for file in path.glob("[!.]*")})  # Snakemake adds a hidden file
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksums(results: Path, artifact: str) -> list[str]:
+    note = results / CHECKSUMS / artifact
+    return note.read_text(errors="replace").split() if note.exists() else []
+
+
+def damaged(path: Path, cause: str) -> FactflowError:
+    return FactflowError(f"{path} is damaged: {cause}. Delete it and run again.")
+
+
+def delete(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -57,7 +108,7 @@ def read_header(path: Path) -> dict[str, Any]:
         else:
             header = json.loads((path / HEADER_FILE if path.is_dir() else path).read_text())
     except (OSError, ValueError, SafetensorError) as error:
-        raise FactflowError(f"{path} is damaged: {first_line(error)}. Delete it and run again.") from error
+        raise damaged(path, first_line(error)) from error
     if header["format"] > FORMAT:
         raise FactflowError(f"{path} has format {header['format']}, from a later release. Upgrade factflow.")
     return header

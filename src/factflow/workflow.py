@@ -8,42 +8,46 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import psutil
+from pydantic import TypeAdapter
 
 from factflow.errors import FactflowError
 from factflow.job import Job
+from factflow.locks import take_over
 from factflow.plan.board import HOMES
-from factflow.plan.config import read_config
-from factflow.plan.plan import make_plan
+from factflow.plan.config import RESULTS_VARIABLE, Config, read_config, results_folder
+from factflow.plan.plan import Plan, make_plan
 from factflow.results.database import gather
 from factflow.results.summary import leaderboard
 from factflow.steps.__main__ import FAILED
-from factflow.store import DATABASE, REPORT, write_json
+from factflow.store import DATABASE, REPORT, atomically, write_json
 
-RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config would drop the user's own
+PLAN = "logs/plan"
+RETRY_MEMORY = 1.5
 
 
 class Workflow:
     """Snakemake is shown only what is missing, so its rerun triggers never apply. Addresses do that work."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], main: bool = True, dry: bool = False) -> None:
+        """A cluster job starts a Snakemake of its own, which is not `main` and takes the plan as it was made."""
         if results := os.environ.get(RESULTS_VARIABLE):
             config = {**config, "results": results}
         try:
-            self.plan = make_plan(read_config(config))
+            self.plan = _planned(read_config(config), dry) if main else _stored_plan(results_folder(config))
         except (FactflowError, OSError) as error:
             sys.exit(f"Error: {error}")
         self.results = self.plan.results
         self._jobs = {job.name: job for job in self.plan.jobs}
-        self._salvaged = False
         self._missing = {output for job in self.plan.jobs for output in job.outputs}
 
     def targets(self) -> list[str]:
         """All in order, and not the last alone: Snakemake recurses down a chain, and gives up at about 480 links."""
         return [path for job in self.plan.jobs for path in self.outputs(job)] or [str(self.results / DATABASE)]
 
-    def jobs(self, step: str) -> list[Job]:
-        return [job for job in self.plan.jobs if job.step == step]
+    def jobs(self, *steps: str) -> list[Job]:
+        return [job for job in self.plan.jobs if job.step in steps]
 
     def outputs(self, job: Job) -> list[str]:
         return [str(self.results / output) for output in job.outputs]
@@ -63,6 +67,12 @@ class Workflow:
     def needs(self, resource: str) -> Callable[[Any], int]:
         return self.of_job(lambda job: getattr(job.resources, resource))
 
+    def memory(self, name: str | None = None) -> Callable[[Any, int], int]:
+        """Of the job of this name, or else of the rule's wildcard. Each retry asks for more."""
+        return lambda wildcards, attempt: round(
+            self._jobs[name or wildcards.job].resources.mem_mb * RETRY_MEMORY ** (attempt - 1)
+        )
+
     def command(self, job: Job) -> str:
         # -P keeps the user's folder off the module path, where a statistics.py or a datasets/ would shadow ours.
         arguments = [str(self.results), self.plan.device, self.log(job.name, ".json")]
@@ -78,24 +88,19 @@ class Workflow:
     def log(self, name: str = "{job}", suffix: str = ".log") -> str:
         return str(self.results / "logs" / f"{name}{suffix}")
 
-    def start(self) -> None:
-        for notice in self.plan.notices:
-            print(f"Note: {notice}", flush=True)
-        for job in self.plan.jobs:
-            write_json(self.results / "logs" / f"{job.name}.json", asdict(job))
-            (self.results / "logs" / f"{job.name}.log").unlink(missing_ok=True)
-
-    def salvage(self) -> None:
+    def _salvage(self) -> bool:
         """After a failure, the runs that did finish still go into the database."""
         try:
             gather(self.results, self.plan.experiments, self.plan.runs)
-            self._salvaged = True
-        except (FactflowError, OSError) as error:
+        except (FactflowError, OSError, duckdb.Error) as error:
             print(f"Error: the database was not updated: {error}", file=sys.stderr)
+            return False
+        return True
 
     def finish(self) -> None:
         """Print the leaderboard, then each cause of failure once."""
-        current = self._salvaged or Path(self.targets()[-1]).exists()  # or it would show an earlier definition
+        started = any(Path(self.log(job.name)).exists() for job in self.plan.jobs)
+        current = Path(self.targets()[-1]).exists() or (started and self._salvage())  # and no earlier definition
         try:
             if current and (text := leaderboard(self.results, list(self.plan.experiments))):
                 print(f"\n{text}\n\nSee {self.results / REPORT}, or query {self.results / DATABASE}", flush=True)
@@ -109,3 +114,23 @@ class Workflow:
         for cause, (job, *others) in failures.items():
             more = f", and {len(others)} more" if others else ""
             print(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log(job.name)}", file=sys.stderr)
+
+
+def _planned(config: Config, dry: bool) -> Plan:
+    if dry:
+        return make_plan(config)
+    take_over(config.folder)
+    plan = make_plan(config)
+    if plan.jobs:
+        for notice in plan.notices:
+            print(f"Note: {notice}", flush=True)
+        for job in plan.jobs:
+            write_json(plan.results / "logs" / f"{job.name}.json", asdict(job))
+            (plan.results / "logs" / f"{job.name}.log").unlink(missing_ok=True)
+        with atomically(plan.results / PLAN) as draft:
+            draft.write_bytes(TypeAdapter(Plan).dump_json(plan))
+    return plan
+
+
+def _stored_plan(results: Path) -> Plan:
+    return TypeAdapter(Plan).validate_json((results / PLAN).read_bytes())

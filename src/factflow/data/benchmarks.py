@@ -54,18 +54,21 @@ class KnownRecord(Record):
     attribute: Text
 
 
-def read_benchmark(path: Path, selection: Selection) -> Dataset:
+def read_benchmark(path: Path, selection: Selection) -> Dataset | None:
+    """None if the file is in no benchmark's format."""
     records = read_json(path)
     first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
-    readers = {"requested_rewrite": _counterfact, "src": _zsre, "target_new": read_knowedit, "known_id": _known}
-    for key, read in readers.items():
-        if key in first:
+    readers = [
+        ({"requested_rewrite"}, _counterfact),
+        ({"src"}, _zsre),
+        ({"known_id"}, _known),
+        *(({"target_new", "subject", key}, read_knowedit) for key in ("portability", "locality", "case_id")),
+    ]
+    for keys, read in readers:
+        if keys <= first.keys() and "target" not in first:
             dataset = read(path, records, selection)
             return replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
-    raise FactflowError(
-        f"{path} is not a list of records of CounterFact (with 'requested_rewrite'), zsRE (with 'src'), or KnowEdit or "
-        "EasyEdit (with 'target_new'). Give your own facts as a CSV file with the columns prompt and target."
-    )
+    return None
 
 
 def _contradictions(facts: list[Fact]) -> list[str]:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from factflow.errors import FactflowError
 from factflow.facts import Fact
 
-PROBLEMS_SHOWN = 20
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -31,6 +29,6 @@ class Dataset:
     notices: list[str] = field(default_factory=list)
 
 
-def listed(lines: list[str]) -> str:
-    more = [f"and {len(lines) - PROBLEMS_SHOWN:,} more"] if len(lines) > PROBLEMS_SHOWN else []
-    return "".join(f"\n  {line}" for line in lines[:PROBLEMS_SHOWN] + more)
+def listed(lines: list[str], most: int = 20) -> str:
+    more = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in lines[:most] + more)

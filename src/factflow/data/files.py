@@ -36,9 +36,9 @@ def read_text(path: Path, limit: int | None = None) -> str:
     return text
 
 
-def read_json(path: Path, limit: int | None = None) -> Any:
+def read_json(path: Path, limit: int | None = None, **options: Any) -> Any:
     try:
-        return json.loads(read_text(path, limit))
+        return json.loads(read_text(path, limit), **options)
     except (ValueError, RecursionError) as error:
         raise FactflowError(f"{path} is not valid JSON: {first_line(error)}. Mend or replace the file.") from error
 

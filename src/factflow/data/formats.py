@@ -6,24 +6,31 @@ from pathlib import Path
 
 from factflow.data.benchmarks import read_benchmark
 from factflow.data.dataset import Dataset, Selection
-from factflow.data.files import format_of
+from factflow.data.files import format_of, read_json
+from factflow.data.sheets import AS_TYPED, Sheet, json_sheet, read_delimited, read_json_lines, read_parquet
 from factflow.data.table import read_table
+from factflow.data.workbook import read_workbook
 from factflow.errors import FactflowError
 from factflow.facts import Fact
 
-READERS: dict[str, Callable[[Path, Selection], Dataset]] = {
-    ".csv": read_table,
-    ".tsv": read_table,
-    ".txt": read_table,
-    ".json": read_benchmark,
+READERS: dict[str, Callable[[Path], Sheet]] = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_delimited,
+    ".xlsx": read_workbook,
+    ".parquet": read_parquet,
+    ".json": lambda path: json_sheet(path, read_json(path, **AS_TYPED)),
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
 }
 
 
 def read_dataset(path: Path, selection: Selection) -> Dataset:
     suffix = format_of(path)
     if suffix not in READERS:
-        raise FactflowError(f"{path} does not end in {', '.join(READERS)}, with or without .gz. Save it as CSV.")
-    dataset = READERS[suffix](path, selection)
+        raise FactflowError(f"{path} does not end in {', '.join(READERS)}. Save it as one of those.")
+    benchmark = read_benchmark(path, selection) if suffix == ".json" else None
+    dataset = benchmark or read_table(path, READERS[suffix](path), selection)
     if not dataset.facts:
         remedy = f" after the first {selection.skip:,}. Lower skip." if selection.skip else ". Add some."
         raise FactflowError(f"{path} holds no facts{remedy}")
@@ -43,4 +50,6 @@ def _with_suffix(fact: Fact, suffix: str) -> Fact:
         replace(probe, prompt=longer(probe.prompt)) if probe.kind in ("edit", "paraphrase") else probe
         for probe in fact.probes
     )
-    return replace(fact, request=replace(fact.request, prompt=longer(fact.request.prompt)), probes=probes)
+    request, prompt = fact.request, longer(fact.request.prompt)
+    request = replace(request, prompt=prompt, subject=request.subject if request.has_subject else prompt)
+    return replace(fact, request=request, probes=probes)

@@ -8,8 +8,8 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from factflow.data.dataset import Dataset
-from factflow.facts import Fact
-from factflow.store import FORMAT, HEADER_KEY, address
+from factflow.facts import Fact, replacements
+from factflow.store import HEADER_KEY, address, metadata
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Summary:
     fact_hashes: list[str]  # of that and the probes
     measures: dict[str, str]
     notices: list[str]
+    replaced: dict[int, int]  # the position of each fact that a later one replaces -> that one's
 
 
 def write_prepared(dataset: Dataset, path: Path) -> None:
@@ -30,17 +31,16 @@ def write_prepared(dataset: Dataset, path: Path) -> None:
         hashes = {"request_hash": request_hash, "fact_hash": address(row | {"request": request_hash})}
         rows.append({"fact": json.dumps(row)} | hashes)
     measures = {"success_measure": dataset.success_measure, "specificity_measure": dataset.specificity_measure}
-    header = {"format": FORMAT, "measures": measures, "notices": dataset.notices}
-    pl.DataFrame(rows).write_parquet(path, metadata={HEADER_KEY: json.dumps(header)})
+    replaced = replacements(dict(enumerate((fact.request for fact in dataset.facts), start=1)))
+    header = metadata(measures=measures, notices=dataset.notices, replaced=list(replaced.items()))
+    pl.DataFrame(rows).write_parquet(path, metadata=header)
 
 
 def read_summary(path: Path) -> Summary:
     with path.open("rb") as file:  # polars would take brackets in a path for a pattern
         header = json.loads(pl.read_parquet_metadata(file)[HEADER_KEY])
-    hashes = pl.read_parquet(path, columns=["request_hash", "fact_hash"], glob=False)
-    return Summary(
-        hashes["request_hash"].to_list(), hashes["fact_hash"].to_list(), header["measures"], header["notices"]
-    )
+    requests, facts = pl.read_parquet(path, columns=["request_hash", "fact_hash"], glob=False)
+    return Summary(requests.to_list(), facts.to_list(), header["measures"], header["notices"], dict(header["replaced"]))
 
 
 def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Fact]:

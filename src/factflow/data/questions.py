@@ -14,7 +14,7 @@ from factflow.data.files import format_of, read_text
 from factflow.data.records import Record, Text, convert_all
 from factflow.errors import FactflowError, first_line
 from factflow.facts import Question
-from factflow.store import FORMAT, HEADER_KEY
+from factflow.store import metadata
 
 GLUE = "nyu-mll/glue"
 
@@ -84,7 +84,7 @@ def prepare_questions(name: str, path: Path | None, items: int, output: Path) ->
         raise FactflowError(f"{source} holds no questions. Name another file.")
     random.Random(0).shuffle(questions)  # files are often sorted by subject or label
     rows = [vars(replace(question, item=item)) for item, question in enumerate(questions[:items])]
-    pl.DataFrame(rows).write_parquet(output, metadata={HEADER_KEY: json.dumps({"format": FORMAT})})
+    pl.DataFrame(rows).write_parquet(output, metadata=metadata())
 
 
 def read_questions(*paths: Path) -> list[Question]:

@@ -1,6 +1,5 @@
 """Reference texts for consistency, in the three files that ROME distributes (Meng et al., 2022)."""
 
-import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -13,7 +12,7 @@ from pydantic import NonNegativeInt, TypeAdapter
 from factflow.data.files import read_json
 from factflow.data.records import Record, convert_all
 from factflow.errors import FactflowError, first_line
-from factflow.store import FORMAT, HEADER_KEY
+from factflow.store import metadata
 
 FILES = ("attribute_snippets.json", "tfidf_vocab.json", "idf.npy")
 MAX_CHARACTERS = 2_000_000_000
@@ -62,7 +61,7 @@ def prepare_references(snippets: Path, vocabulary: Path, idf: Path, output: Path
 
     parts = [rows(WEIGHTS, weights)]  # in order, so that a reader can skip to its topic
     parts += [rows(topic, _vector(" ".join(texts[topic]), weights)) for topic in sorted(texts)]
-    pl.concat(parts).write_parquet(output, metadata={HEADER_KEY: json.dumps({"format": FORMAT})})
+    pl.concat(parts).write_parquet(output, metadata=metadata())
 
 
 class References:

@@ -46,7 +46,8 @@ class Rows:
             examples.append(example)
             subjects.append(example.prompt[:length])
         if len(subjects[0]) > 1:
-            return cls(request, examples, subjects, tokens.opening(request.subject))
+            alone = tokens.opening(request.subject) if request.has_subject else subjects[0]
+            return cls(request, examples, subjects, alone)
         # A text's first token is where attention rests, with a state too large to carry a fact. Unlike the reference
         # code, whose edits fail there, we write at the next one.
         subjects = [example.prompt[: len(subject) + 1] for example, subject in zip(examples, subjects, strict=True)]

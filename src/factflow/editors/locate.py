@@ -1,5 +1,6 @@
 """Locate-then-edit: search a target for each fact, then write it into the MLPs of a few layers."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,18 +12,23 @@ from torch import Tensor
 
 from factflow.editors import scales
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.changes import Change, LowRank
+from factflow.editors.changes import Change, LowRank, norm
 from factflow.editors.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
 from factflow.editors.search import Steer, Target, search
 from factflow.editors.settings import Covariance, LocateSettings, NullSpace, NullSpaceSettings
 from factflow.editors.write import Writer
 from factflow.errors import FactflowError
 from factflow.facts import Request
-from factflow.models.reading import last_keys, last_outputs
+from factflow.models.reading import Score, last_keys, last_outputs, score
 from factflow.progress import Progress, part, silent
 
 S = TypeVar("S", bound=LocateSettings)
 N = TypeVar("N", bound=NullSpaceSettings)
+
+
+def _holds(answer: Score) -> bool:
+    """With room to spare for later rounds."""
+    return answer.logprob > math.log(0.5)
 
 
 class LocateThenEdit(Editor[S]):
@@ -72,7 +78,22 @@ class LocateThenEdit(Editor[S]):
 
     def _finish(self, facts: Sequence[Rows], targets: Sequence[Target]) -> Outcome:
         details = {"loss": fmean(target.loss for target in targets), "steps": fmean(target.steps for target in targets)}
-        return Outcome(self.write(facts, targets), details | self.after_write(facts))
+        loose = [fact for fact in facts if self.settings.retries and not fact.request.has_subject]
+        before = {name: self.model.weights.current(name) for name in map(self.model.layout.name, self.layers) if loose}
+        update_norm = self.write(facts, targets)
+        if loose:
+            self._retry(loose)
+            update_norm = norm([self.model.weights.current(name) - weight for name, weight in before.items()])
+        return Outcome(update_norm, details | self.after_write(facts))
+
+    def _retry(self, facts: Sequence[Rows]) -> None:
+        """Away from a subject, keys resemble each other and a write falls short. So write again what does not hold."""
+        for _ in range(self.settings.retries):
+            scores = score(self.model, [fact.examples[0] for fact in facts])
+            failed = [fact.request for fact, each in zip(facts, scores, strict=True) if not _holds(each)]
+            if not failed:
+                break
+            self.write(*self._search(failed, silent))
 
     def inverse_covariance(self, layer: int) -> Tensor:
         covariance = self.supply(Covariance(layer))["covariance"].to(self.model.device, torch.float64)
@@ -90,9 +111,9 @@ class LocateThenEdit(Editor[S]):
 
     def restore(self, saved: Saved) -> None:
         self.contexts = saved.notes["contexts"]
-        self.restored(self.changes.restore(saved))
+        self.restored(saved, self.changes.restore(saved))
 
-    def restored(self, changes: dict[str, list[Change]]) -> None:
+    def restored(self, saved: Saved, changes: dict[str, list[Change]]) -> None:
         """Learn from changes that were replayed."""
 
 
@@ -100,6 +121,12 @@ class SpreadingEditor(LocateThenEdit[S]):
     """Writes a round at once, by least squares, a share into each layer."""
 
     writers: dict[int, Writer] | None = None  # once prepared
+
+    def start(self) -> None:
+        super().start()
+        # Since the last save: each round's facts that may yet be replaced, by their questions, and their keys.
+        self.questions: list[list[str]] = []
+        self.keys: dict[int, list[Tensor]] = {layer: [] for layer in self.layers}
 
     @abstractmethod
     def freedom(self, layer: int) -> Tensor:
@@ -115,14 +142,21 @@ class SpreadingEditor(LocateThenEdit[S]):
     def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
         assert self.writers, "call prepare() before editing"
         goals = torch.stack([target.start + target.delta for target in targets])
+        protects = self.protects_earlier_edits()
+        rows = {fact.request.question: row for row, fact in enumerate(facts) if protects and fact.request.revisable}
+        self.questions.append(list(rows))
 
         # Each layer closes an equal share of the gap that the layers below have left.
         squared_norm = 0.0
         for written, layer in enumerate(self.layers):
             gaps = goals - last_outputs(self.model, self.layers[-1], [fact.subjects[0] for fact in facts])
-            change = self.writers[layer].solve(self._keys(layer, facts), gaps / (len(self.layers) - written))
+            writer, keys = self.writers[layer], self._keys(layer, facts)
+            writer.lift(rows)  # or the answers that these facts replace would hold them off
+            change = writer.solve(keys, gaps / (len(self.layers) - written))
             self.changes.add(self.model.layout.name(layer), change)
-            self._protect(layer, change)
+            self.keys[layer].append(keys[list(rows.values())].cpu())
+            if protects:
+                writer.protect(change, dict(zip(rows, self.keys[layer][-1], strict=True)))
             squared_norm += change.squared_norm()
         return squared_norm**0.5
 
@@ -132,14 +166,22 @@ class SpreadingEditor(LocateThenEdit[S]):
         keys = last_keys(self.model, layer, rows).unflatten(0, (len(facts), -1))
         return (keys[:, 0] + keys[:, 1:].mean(1)) / 2 if len(self.contexts) > 1 else keys[:, 0]
 
-    def _protect(self, layer: int, change: Change) -> None:
-        if self.writers and self.protects_earlier_edits():
-            self.writers[layer].protect(change)
+    def save(self) -> Saved:
+        saved = super().save()
+        if any(self.questions):
+            saved.tensors.update({f"keys.{layer}": torch.cat(keys) for layer, keys in self.keys.items()})
+        saved.notes["questions"], self.questions = self.questions, []
+        self.keys = {layer: [] for layer in self.layers}
+        return saved
 
-    def restored(self, changes: dict[str, list[Change]]) -> None:
-        for layer in self.layers:
-            for change in changes[self.model.layout.name(layer)]:
-                self._protect(layer, change)
+    def restored(self, saved: Saved, changes: dict[str, list[Change]]) -> None:
+        if not self.writers or not self.protects_earlier_edits():
+            return
+        for layer, writer in self.writers.items():
+            keys = iter(saved.tensors.get(f"keys.{layer}", ()))
+            for change, questions in zip(changes[self.model.layout.name(layer)], saved.notes["questions"], strict=True):
+                writer.lift(questions)
+                writer.protect(change, {question: next(keys) for question in questions})
 
     def reset(self) -> None:
         super().reset()

@@ -64,12 +64,12 @@ class Rome(LocateThenEdit[Settings]):
         return self._mlp_output(keys).norm(dim=1).tolist()
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        outcomes = []
+        outcomes, changes = [], self.changes.unsaved[self.model.layout.name(self.layers[0])]
+        earlier = len(changes)
         for request in requests:
             outcomes.append(super().edit([request]))
             progress(len(outcomes) / len(requests))
-        changes = self.changes.unsaved[self.model.layout.name(self.layers[0])][-len(requests) :]
-        together = Change(*map(torch.cat, zip(*changes, strict=True)))
+        together = Change(*map(torch.cat, zip(*changes[earlier:], strict=True)))
         details = {name: fmean(outcome.details[name] for outcome in outcomes) for name in outcomes[0].details}
         return Outcome(together.squared_norm() ** 0.5, details)
 

@@ -7,8 +7,11 @@ papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + Kᵀ
 
     left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
 
-and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store.
+and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store,
+unless a fact may be replaced. Lifting the protection of its key takes the key itself: A ← A + AK (I − KᵀAK)⁻¹ KᵀA.
 """
+
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -35,15 +38,29 @@ class Writer:
         self.freedom = freedom  # A in float64, before the recent changes; updated in place, as it can take gigabytes
         self.folded = False
         self.recent = freedom.new_zeros(0, len(freedom))  # their right factors
+        self.liftable: dict[str, Tensor] = {}  # protected keys, on the CPU
 
     def solve(self, keys: Tensor, residuals: Tensor) -> Change:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
-        keys = keys.double()
-        return solve(keys, keys @ self.freedom - (keys @ self.recent.T) @ self.recent, residuals)
+        return solve(keys.double(), self._free(keys.double()), residuals)
 
-    def protect(self, change: Change) -> None:
-        """Make later writes spare the keys of this one."""
+    def protect(self, change: Change, liftable: Mapping[str, Tensor] | None = None) -> None:
+        """Make later writes spare the keys of this one. `liftable` names those that may have to be set free again."""
+        self.liftable |= liftable or {}
         self.recent = torch.cat([self.recent, change.right.double()])
         if len(self.recent) >= FOLD_ROWS:  # a pass over A costs much the same for one row as for hundreds
             self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
             self.recent, self.folded = self.recent[:0], True
+
+    def lift(self, names: Iterable[str]) -> None:
+        """Make later writes go as if the keys of these names, if there are any, had never been protected."""
+        if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
+            keys = torch.stack(found).to(self.freedom)
+            free_keys = self._free(keys)
+            gram = torch.eye(len(keys), device=keys.device) - free_keys @ keys.T
+            self.freedom.addmm_(free_keys.T, torch.linalg.solve(gram, free_keys))
+            self.folded = True
+
+    def _free(self, keys: Tensor) -> Tensor:
+        """KᵀA"""
+        return keys @ self.freedom - (keys @ self.recent.T) @ self.recent

@@ -1,4 +1,4 @@
-"""Free generation: what the model says to each prompt where an edit should show, decoding greedily."""
+"""Free generation: what the model says where an edit should show and where it must not, decoding greedily."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from factflow.evaluation import Tables
 from factflow.facts import Fact
 from factflow.models.generation import generate, greedy
 from factflow.models.model import LanguageModel
-from factflow.progress import Progress
+from factflow.progress import Progress, silent
 
 READS = ("facts",)
 SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
@@ -30,20 +30,27 @@ def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]
     prompts, counts, accepted = [], [], []
     for position, fact in facts.items():
         for number, probe in enumerate(fact.probes):
-            if probe.in_scope:
-                targets = probe.answers()["new"]
-                longest = max(len(model.tokens.example(probe.prompt, each, fact.request).answer) for each in targets)
-                records.append(fact.keys(position, number) | {"prompt": probe.prompt, "target": targets[0]})
-                prompts.append(model.tokens.prompt(probe.prompt))
-                counts.append(longest + SPARE_TOKENS)
+            if probe.in_scope or probe.kind == "keep":
+                targets = probe.answers().get("new" if probe.in_scope else "old", ())
+                lengths = [len(model.tokens.example(probe.prompt, each, fact.request).answer) for each in targets]
+                target = next(iter(targets), None)
+                records.append(fact.keys(position, number) | {"prompt": probe.prompt, "target": target})
+                prompts.append(probe.prompt)
+                counts.append(max(lengths, default=0) + SPARE_TOKENS)
                 accepted.append(targets)
 
-    replies = generate(model, prompts, counts, greedy, ends_a_line(model), progress)
-    for record, prompt, reply, targets in zip(records, prompts, replies, accepted, strict=True):
-        text = model.tokens.continuation(prompt, reply).partition("\n")[0].strip()
-        begins, whole = zip(*(judge(text, target) for target in targets), strict=True)
-        record |= {"text": text, "begins_with": any(begins), "first_sentence": any(whole)}
+    for record, text, targets in zip(records, replies(model, prompts, counts, progress), accepted, strict=True):
+        verdicts = [judge(text, target) for target in targets]
+        begins, whole = map(any, zip(*verdicts, strict=True)) if verdicts else (None, None)
+        record |= {"text": text, "begins_with": begins, "first_sentence": whole}
     return {"answers": records}
+
+
+def replies(model: LanguageModel, prompts: list[str], counts: list[int], progress: Progress = silent) -> list[str]:
+    """The first line of each, within its count of tokens."""
+    rows = list(map(model.tokens.prompt, prompts))
+    added = generate(model, rows, counts, greedy, ends_a_line(model), progress)
+    return [model.tokens.continuation(*pair).partition("\n")[0].strip() for pair in zip(rows, added, strict=True)]
 
 
 def ends_a_line(model: LanguageModel) -> Callable[[int], bool]:

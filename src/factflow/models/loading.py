@@ -66,6 +66,14 @@ def adopt(
     return model
 
 
+def release(network: PreTrainedModel) -> PreTrainedModel:
+    """Give the linear maps of an adopted network their own products back."""
+    for module in network.modules():
+        if isinstance(module.forward, FastForward):
+            del module.forward
+    return network
+
+
 @torch.no_grad()
 def packing_holds(model: LanguageModel) -> bool:
     """Some architectures ignore given positions or masks, or scale their logits. Their results would be wrong."""

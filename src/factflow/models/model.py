@@ -49,11 +49,14 @@ class LanguageModel:
         self.router: Router | None = None
         self.branches: dict[nn.Module, Branch] = {}
 
-    @contextmanager
-    def as_exported(self) -> Iterator[None]:
-        """Run a model that was loaded for editing in its checkpoint's own type. Edits must be undone first."""
+    def narrow(self) -> None:
+        """From now on, run a model that was loaded for editing in its checkpoint's own type. Undo any edits first."""
         self._widened.close()
         self.dtype, self.weights.widen = self.network.dtype, False
+
+    @contextmanager
+    def as_exported(self) -> Iterator[None]:
+        self.narrow()
         try:
             yield
         finally:

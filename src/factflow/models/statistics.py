@@ -1,16 +1,29 @@
-"""The second moment of a layer's keys over ordinary text."""
+"""Ordinary text, and the second moment of a layer's keys over it."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from factflow.errors import FactflowError
+from factflow.models.generation import sample
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
 from factflow.models.products import multiply
 from factflow.progress import Progress, silent
 
 BAND = 512  # rows of the covariance at a time
+
+
+def own_text(model: LanguageModel, tokens: int, window: int, seed: int, progress: Progress = silent) -> Tensor:
+    """Sampled from the model, each window the beginning of a new document: (tokens,)."""
+    tokenizer = model.tokens.tokenizer
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    if start is None:
+        raise FactflowError("the tokenizer has no start or end token to sample from. Use a text file as the corpus.")
+    texts = sample(model, [[start]] * math.ceil(tokens / window), 1 + window, seed, progress=progress)
+    return torch.tensor(texts)[:, 1:].flatten()[:tokens]
 
 
 @torch.no_grad()

@@ -24,6 +24,9 @@ class Weights:
         """A copy of the present value, in float32."""
         return self._masters.get(name, self._view(name)).clone().float()
 
+    def changed(self) -> list[str]:
+        return list(self._masters)
+
     def add(self, name: str, left: Tensor, right: Tensor) -> None:
         """Add leftᵀ right. `left` is (n, d_out) and `right` (n, d_in)."""
         master = self._master(name)

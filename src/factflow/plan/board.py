@@ -1,6 +1,6 @@
 """Every job that the config could call for, and those of them that must run."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Board:
         self.results, self.code = results, code
         self.jobs: dict[str, Job] = {}  # by output
         folders = [Path(home).parent for home in HOMES.values()]
-        self.stored = {f"{folder}/{path.name}" for folder in folders for path in (results / folder).glob("*")}
+        self.stored = {f"{folder}/{path.name}" for folder in folders for path in (results / folder).glob("[!.]*")}
 
     def has(self, artifact: str) -> bool:
         """Whether it is stored, or posted already for another run."""
@@ -62,11 +62,16 @@ class Board:
 
     def pending(self, wanted: Iterable[str]) -> list[Job]:
         """The jobs behind the wanted artifacts that are missing, in the order that they were posted."""
-        missing: set[str] = set()
-        waiting = list(wanted)
+        missing = self.upstream(wanted, self.stored)
+        return [job for output, job in self.jobs.items() if output in missing]
+
+    def upstream(self, artifacts: Iterable[str], stops: Container[str] = ()) -> set[str]:
+        """These and all that they are made from, short of the `stops`."""
+        found: set[str] = set()
+        waiting = list(artifacts)
         while waiting:
             artifact = waiting.pop()
-            if artifact not in self.stored and artifact not in missing:
-                missing.add(artifact)
-                waiting += self.jobs[artifact].inputs
-        return [job for output, job in self.jobs.items() if output in missing]
+            if artifact not in stops and artifact not in found:
+                found.add(artifact)
+                waiting += self.jobs[artifact].inputs if artifact in self.jobs else []
+        return found

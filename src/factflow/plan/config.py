@@ -1,6 +1,7 @@
 """The config, validated with no download and no model."""
 
 import math
+import os
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
@@ -26,9 +27,11 @@ from factflow.errors import FactflowError
 from factflow.plan.catalogue import EVALUATIONS, UNEDITED, installed_editors
 from factflow.plan.settings import editor_settings
 from factflow.plan.validation import check_distinct, check_keys, check_name, problems
+from factflow.shape import Shape
 
 DEFAULT_FILE = Path("config.yaml")
 DEFAULT_RESULTS = "results"
+RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config would drop the user's own
 MAX_SWEEP = 1000
 
 Name = Annotated[str, Field(min_length=1)]
@@ -145,6 +148,11 @@ class Statistics(Section):
     tokens: Annotated[int, Field(ge=1, le=1_000_000_000)] = 100_000
     window: Annotated[int, Field(ge=2, le=8192)] = 256
 
+    @classmethod
+    def least(cls, shape: Shape, corpus: str = "self") -> Self:
+        """Little text, and so little waiting, but enough to tell the directions that ordinary text uses."""
+        return cls(corpus=corpus, tokens=5 * shape.mlp_width, window=min(64, shape.context))
+
 
 class Experiment(Section):
     name: Name
@@ -206,6 +214,19 @@ class Config(Section):
         if "{" in self.results or "}" in self.results:
             raise ValueError("results has a brace, which Snakemake would read as a wildcard. Choose another folder")
         return self
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.results).expanduser()
+
+
+def results_folder(given: Mapping[str, Any], named: str | Path | None = None) -> Path:
+    """The one that is named, or the environment's, or the config's, whatever state the rest of that is in."""
+    if named := named or os.environ.get(RESULTS_VARIABLE):
+        return Path(named).expanduser()
+    if "results" not in given and "experiments" not in given and DEFAULT_FILE.exists():
+        given = read_yaml(DEFAULT_FILE)
+    return Path(str(given.get("results", DEFAULT_RESULTS))).expanduser()
 
 
 def read_config(given: Mapping[str, Any]) -> Config:

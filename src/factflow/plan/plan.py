@@ -30,7 +30,7 @@ class Plan:
 
 
 def make_plan(config: Config) -> Plan:
-    results, code = Path(config.results).expanduser(), Code()
+    results, code = config.folder, Code()
     board, sources = Board(results, code), Sources(results, code)
 
     # Files first: a mistake in one should not wait for a model to download.
@@ -50,6 +50,7 @@ def make_plan(config: Config) -> Plan:
         experiments[experiment.name] = [entry for entry, _ in planned]
         runs |= {run.run_id: run for _, run in planned}
 
+    sources.check({file for run in runs.values() for file in run.files()} & board.stored)
     jobs = share_passes(board.pending(artifact for run in runs.values() for artifact in run.artifacts()))
     cards = find_cards() if jobs and config.device != "cpu" else Cards([], 0)
     jobs = [

@@ -23,7 +23,7 @@ def device_bytes(step: str, shape: Shape, weights: int, held: int) -> int:
 
 def resources(job: Job, model: Model, device: str, cards: Cards) -> Resources:
     if job.step == "corpus" and job.arguments["corpus"] != "self":
-        return Resources()
+        return Resources(downloads=job.arguments["corpus"] == "wikipedia")
     weights = model.weight_bytes
     needed = device_bytes(job.step, model.shape, weights, job.held_bytes)
     host_mb = PROCESS_MB + (needed + weights // 2) // MB  # a float32 checkpoint gets a copy in bfloat16

@@ -231,6 +231,7 @@ class RunPlan:
         run_id = address(
             self.model.checkpoint.identity, facts, self.points, self.inputs, recipe and asdict(recipe), code, baseline
         )
+        read = [*(recipe.statistics if recipe else []), *(file for files in self.inputs.values() for file in files)]
         return Manifest(
             run_id=run_id,
             baseline_id=baseline or run_id,
@@ -244,4 +245,7 @@ class RunPlan:
             edits=self.edits,
             segments=segments,
             records=records,
+            facts=self.facts.artifact,
+            replaced={old: new for old, new in self.facts.summary.replaced.items() if new <= self.edits},
+            inputs=sorted(self.board.upstream(read)),
         )

@@ -1,10 +1,9 @@
 """Fetch and fingerprint models and files. What is found is remembered, so later plans are quick and need no network."""
 
-import hashlib
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from factflow.locations import workflow_root
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry, TaskEntry, TrainingEntry
 from factflow.shape import Shape
-from factflow.store import address, atomically, write_json
+from factflow.store import address, checked, checksum, damaged, publishing, write_json
 
 # Weights, config and tokenizer.
 MODEL_FILES = ["*.safetensors*", "*config.json", "*token*", "vocab*", "merges.txt", "*.model", "chat_template*"]
@@ -41,13 +40,17 @@ class Model:
     def weight_bytes(self) -> int:
         return sum(size for path, (size, *_) in self.signatures.items() if path.endswith(".safetensors"))
 
-    def asked_as(self, prompt_format: str) -> "Model":
+    @property
+    def has_chat_template(self) -> bool:
         folder = Path(self.checkpoint.folder)
         texts = (
             file.name + file.read_text(errors="replace")
             for file in [*folder.glob("chat_template*"), *folder.glob("tokenizer_config.json")]
         )
-        if prompt_format == "chat" and not any("chat_template" in text for text in texts):
+        return any("chat_template" in text for text in texts)
+
+    def asked_as(self, prompt_format: str) -> "Model":
+        if prompt_format == "chat" and not self.has_chat_template:
             raise FactflowError(
                 f"prompt_format is 'chat', but the model '{self.checkpoint.name}' has no chat template. Use 'plain'."
             )
@@ -67,19 +70,31 @@ class Sources:
         self.results, self.code = results, code
         self.notices: dict[str, None] = {}  # in order, each once
         self._memory_file = results / "sources.json"
-        self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}}
+        self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}, "sound": {}}
         if self._memory_file.exists():
-            self._memory = json.loads(self._memory_file.read_text())
+            try:
+                self._memory |= json.loads(self._memory_file.read_bytes())
+            except (ValueError, TypeError) as error:
+                raise damaged(self._memory_file, first_line(error)) from error
 
     def fingerprint(self, path: Path) -> tuple[str, dict[str, list[int]]]:
         """The hash of a file's content, and the signature that a step can check it by."""
         name, now = str(path.absolute()), signature(path)
         if self._memory["files"].get(name, {}).get("signature") != now:
-            with path.open("rb") as file:
-                self._remember(
-                    "files", name, {"signature": now, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
-                )
+            self._remember("files", {name: {"signature": now, "sha256": checksum(path)}})
         return self._memory["files"][name]["sha256"], {name: now}
+
+    def check(self, artifacts: Iterable[str]) -> None:
+        """Stop at a damaged one. Only those that were touched since the last check are read."""
+        touched = {}
+        for artifact in artifacts:
+            path = self.results / artifact
+            now = address([signature(each) for each in [path, *sorted(path.glob("*"))]])
+            if self._memory["sound"].get(artifact) != now:
+                checked(self.results, artifact)
+                touched[artifact] = now
+        if touched:
+            self._remember("sound", touched)
 
     def facts(self, entry: DatasetEntry) -> Facts:
         """Prepared while planning, because the addresses of all later steps depend on the facts."""
@@ -123,7 +138,7 @@ class Sources:
         files = _model_files(name, folder)
         artifact = f"encoders/{address({file.name: self.fingerprint(file)[0] for file in files})}"
         if not (self.results / artifact).exists():
-            with atomically(self.results / artifact) as draft:
+            with publishing(self.results, artifact) as draft:
                 draft.mkdir()
                 for file in files:
                     shutil.copyfile(file, draft / file.name)
@@ -148,12 +163,29 @@ class Sources:
         contents = [(self.fingerprint(file)[0], file.suffixes) for file in files]
         artifact = f"{folder}/{address(self.code.hashes(*modules), contents, options)}.parquet"
         if not (self.results / artifact).exists():
-            with atomically(self.results / artifact) as draft:
+            with publishing(self.results, artifact) as draft:
                 write(draft)
+        self.check([artifact])
         return artifact
 
     def model(self, name: str) -> Model:
-        folder = self._folder(name)
+        return self._model(name, self._folder(name))
+
+    def base_of(self, recorded: Checkpoint, given: str | None = None) -> Checkpoint:
+        """The model that a stored run was made on, wherever it is now."""
+        if given or not (folder := Path(recorded.folder)).is_dir():
+            name, revision = (given, None) if given else (recorded.name, recorded.revision)
+            if not given and not revision and not Path(name).expanduser().is_dir():
+                raise FactflowError(f"the run's base model is no longer in {folder}. Name its folder with --base.")
+            folder = _fetch(name, revision) if revision else self._folder(name)
+        if self._model(given or recorded.name, folder).checkpoint.hash != recorded.hash:
+            raise FactflowError(
+                f"{given or folder} is not the base model that the run was made on ({recorded.name}): its weights, "
+                "config or tokenizer differ. Name a folder that holds the original with --base."
+            )
+        return replace(recorded, folder=str(folder))
+
+    def _model(self, name: str, folder: Path) -> Model:
         try:
             config = json.loads((folder / "config.json").read_bytes())
             shape = Shape.of(config)
@@ -178,22 +210,29 @@ class Sources:
         if name.startswith((".", "/", "~")):
             raise FactflowError(f"the model folder {name} does not exist. Correct its path.")
         if name not in self._memory["hub"] or not Path(self._memory["hub"][name]).is_dir():
-            from huggingface_hub import snapshot_download  # slow to import, and rarely needed
-
-            print(f"Fetching {name}", file=sys.stderr)
-            try:
-                folder = snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*", "consolidated*"])
-            except Exception as error:  # the hub and HTTP libraries share no base class
-                raise FactflowError(
-                    f"the model '{name}' is no folder here, and the Hugging Face hub did not provide it "
-                    f"({first_line(error)}). Check the name and the network; a gated model needs `hf auth login`."
-                ) from error
-            self._remember("hub", name, str(folder))
+            self._remember("hub", {name: str(_fetch(name))})
         return Path(self._memory["hub"][name])
 
-    def _remember(self, kind: str, name: str, value: Any) -> None:
-        self._memory[kind][name] = value
+    def _remember(self, kind: str, values: dict[str, Any]) -> None:
+        self._memory[kind] |= values
         write_json(self._memory_file, self._memory)
+
+
+def _fetch(name: str, revision: str | None = None) -> Path:
+    from huggingface_hub import snapshot_download  # slow to import, and rarely needed
+
+    print(f"Fetching {name}", file=sys.stderr)
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns=["*/*", "consolidated*"]
+            )
+        )
+    except Exception as error:  # the hub and HTTP libraries share no base class
+        raise FactflowError(
+            f"the model '{name}' is no folder here, and the Hugging Face hub did not provide it "
+            f"({first_line(error)}). Check the name and the network; a gated model needs `hf auth login`."
+        ) from error
 
 
 def _model_files(name: str, folder: Path) -> list[Path]:

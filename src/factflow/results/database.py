@@ -8,11 +8,12 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from factflow.errors import first_line
 from factflow.locations import workflow_root
 from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_experiment, store_run, stored_experiments, stored_runs
 from factflow.results.report import write_report
-from factflow.store import DATABASE, FORMAT, atomically
+from factflow.store import DATABASE, FORMAT, atomically, checked, damaged
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
@@ -62,9 +63,18 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
             if not all((results / folder).exists() for folder in folders):
                 continue  # some were deleted, and a figure from the rest would mislead
             insert("points", pl.DataFrame({"run_id": run.run_id, "edits": edits}))
-            for file in (file for folder in folders for file in sorted((results / folder).glob("*.parquet"))):
-                found = pl.read_parquet(file, glob=False).with_columns(run_id=pl.lit(run.run_id), edits=edits)
+            for file in (file for folder in folders for file in sorted(checked(results, folder).glob("*.parquet"))):
+                found = _read(file).with_columns(run_id=pl.lit(run.run_id), edits=edits)
+                if "fact_id" in found:
+                    found = found.filter(~pl.col("position").is_in(run.replaced_by(edits)))
                 insert(file.stem, found.filter(pl.col("position") <= edits) if "position" in found else found)
+
+
+def _read(file: Path) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(file, glob=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise damaged(file.parent, first_line(error)) from error
 
 
 def _editing_rows(run: Manifest) -> dict[str, list[dict[str, Any]]]:

@@ -1,5 +1,6 @@
 """What the results folder knows of runs and experiments, whatever config made them."""
 
+import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from factflow.job import Checkpoint, Recipe
-from factflow.store import FORMAT, address, read_header, write_json
+from factflow.store import FORMAT, address, checked, publishing, read_header
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Manifest:
     edits: int
     segments: dict[int, list[str]]  # edits -> the saves that, replayed in order, give the model at that point
     records: dict[int, list[str]]  # evaluation point -> folders of records; those of later facts do not count there
+    facts: str | None = None
+    replaced: dict[int, int] = field(default_factory=dict)  # a fact's position -> that of the one that replaces it
+    inputs: list[str] = field(default_factory=list)  # statistics and texts, with all that they were made from
     # Known once the run has finished:
     rounds: list[dict[str, Any]] = field(default_factory=list)
     curves: dict[int, dict[str, list[float]]] = field(default_factory=dict)  # of the editor's state, by edits
@@ -36,6 +40,15 @@ class Manifest:
         return list(
             dict.fromkeys(name for names in [*self.segments.values(), *self.records.values()] for name in names)
         )
+
+    def files(self) -> set[str]:
+        """All that it takes to use the run, or to go on with it."""
+        supplies = self.recipe.statistics if self.recipe else []
+        return {*self.artifacts(), *supplies, *self.inputs, *filter(None, [self.facts])}
+
+    def replaced_by(self, edits: int) -> list[int]:
+        """The positions of the facts that no longer count after so many edits."""
+        return [old for old, new in self.replaced.items() if new <= edits]
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,7 @@ def store_run(results: Path, run: Manifest) -> None:
     """Write the manifest, if the run has finished."""
     if not all((results / artifact).exists() for artifact in run.artifacts()):
         return
-    by_name = {artifact: read_header(results / artifact) for artifact in run.artifacts()}
+    by_name = {artifact: read_header(checked(results, artifact)) for artifact in run.artifacts()}
     headers = by_name.values()
     rounds = {
         each["edits"]: each for header in headers for each in header.get("rounds", []) if each["edits"] <= run.edits
@@ -65,7 +78,7 @@ def store_run(results: Path, run: Manifest) -> None:
         curves={edits: by_name[chain[-1]]["curves"] for edits, chain in run.segments.items()},
         environment=environments[-1] if environments else {},
     )
-    write_json(results / "runs" / f"{run.run_id}.json", asdict(finished))
+    _store(results, manifest_file(run.run_id), asdict(finished))
 
 
 def stored_run_ids(results: Path) -> set[str]:
@@ -74,15 +87,33 @@ def stored_run_ids(results: Path) -> set[str]:
 
 def stored_runs(results: Path) -> list[Manifest]:
     reader = TypeAdapter(Manifest)
-    return [reader.validate_python(read_header(path)) for path in sorted((results / "runs").glob("*.json"))]
+    return list(map(reader.validate_python, _stored(results, "runs")))
 
 
 def store_experiment(results: Path, name: str, entries: list[Entry]) -> None:
-    """Replaces any earlier definition. The name is a user's text, so the file is named by its hash."""
+    """Replaces any earlier definition."""
     content = {"format": FORMAT, "name": name, "entries": list(map(asdict, entries))}
-    write_json(results / "experiments" / f"{address(name)}.json", content)
+    _store(results, experiment_file(name), content)
 
 
 def stored_experiments(results: Path) -> dict[str, list[Entry]]:
-    contents = [read_header(path) for path in sorted((results / "experiments").glob("*.json"))]
-    return {content["name"]: [Entry(**entry) for entry in content["entries"]] for content in contents}
+    return {each["name"]: [Entry(**entry) for entry in each["entries"]] for each in _stored(results, "experiments")}
+
+
+def manifest_file(run_id: str) -> str:
+    return f"runs/{run_id}.json"
+
+
+def experiment_file(name: str) -> str:
+    """The name is a user's text, so the file is named by its hash."""
+    return f"experiments/{address(name)}.json"
+
+
+def _store(results: Path, file: str, content: dict[str, Any]) -> None:
+    with publishing(results, file) as draft:
+        draft.write_text(json.dumps(content, indent=1))
+
+
+def _stored(results: Path, folder: str) -> list[dict[str, Any]]:
+    names = sorted(path.name for path in (results / folder).glob("*.json"))
+    return [read_header(checked(results, f"{folder}/{name}")) for name in names]

@@ -1,13 +1,16 @@
 """Ask the database."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
 
 from factflow.errors import FactflowError, first_line
-from factflow.store import DATABASE
+from factflow.store import DATABASE, damaged
 
 
 def query(results: Path, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], list[tuple[Any, ...]]]:
@@ -15,11 +18,7 @@ def query(results: Path, sql: str, parameters: Sequence[Any] = ()) -> tuple[list
     path = results / DATABASE
     if not path.exists():
         raise FactflowError(f"{path} does not exist. Run `factflow run` first, or name the folder with --results.")
-    try:
-        database = duckdb.connect(path, read_only=True)
-    except duckdb.Error as error:
-        raise FactflowError(f"cannot open {path}: {first_line(error)}.") from error
-    with database:
+    with _opened(path) as database:
         try:
             answer = database.execute(sql, parameters)
             if answer is None:
@@ -29,3 +28,17 @@ def query(results: Path, sql: str, parameters: Sequence[Any] = ()) -> tuple[list
             raise FactflowError(
                 f"{error}\n'SHOW TABLES' lists the tables, and 'DESCRIBE name' their columns."
             ) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    with ExitStack() as stack:
+        try:
+            database = duckdb.connect(path, read_only=True)
+        except duckdb.Error:  # whoever has it open for writing locks readers out, and may have left a log beside it
+            copy = shutil.copy(path, stack.enter_context(TemporaryDirectory()))
+            try:
+                database = duckdb.connect(copy, read_only=True)
+            except duckdb.Error as error:
+                raise damaged(path, first_line(error).replace(str(copy), path.name)) from error
+        yield stack.enter_context(database)

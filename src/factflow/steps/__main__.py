@@ -19,9 +19,10 @@ from pydantic import TypeAdapter, validate_call
 from factflow.cards import claim
 from factflow.errors import FactflowError, first_line
 from factflow.job import Job, signature
+from factflow.locks import working
 from factflow.plan.code import Code
 from factflow.steps.task import Task
-from factflow.store import atomically
+from factflow.store import publishing
 
 REPORT_SECONDS = 10
 FAILED = "failed: "  # opens the last line of a failed job's log
@@ -63,7 +64,7 @@ def run(job: Job, results: Path, device: str, reporter: Reporter) -> None:
         step, *_ = map(import_module, [f"factflow.steps.{job.step}", *job.code])  # all at once, while the hashes hold
         gc.freeze()
         gc.enable()
-        drafts = [outputs.enter_context(atomically(results / output)) for output in job.outputs]
+        drafts = [outputs.enter_context(publishing(results, output)) for output in job.outputs]
         validate_call(step.run)(Task(results, drafts, device, reporter, job.model), **job.arguments)
         check_sources(job)
 
@@ -74,6 +75,7 @@ def main(results: str, device: str, job_file: str) -> int:
     reporter = Reporter(job.title)
     reporter.log(job.title)
     try:
+        working(Path(results))
         run(job, Path(results), device, reporter)
     except FactflowError as error:
         reporter.log(FAILED + str(error))
@@ -83,8 +85,8 @@ def main(results: str, device: str, job_file: str) -> int:
         reporter.log(f"{FAILED}{type(error).__name__}: {first_line(error)}. The log has the details.")
         return 1
     now = reporter.clock()
-    working = now - reporter.first[0] if reporter.first else 0
-    reporter.log(f"done in {now - reporter.started:.1f} s, {working:.1f} s of them after loading")
+    loaded = now - reporter.first[0] if reporter.first else 0
+    reporter.log(f"done in {now - reporter.started:.1f} s, {loaded:.1f} s of them after loading")
     return 0
 
 

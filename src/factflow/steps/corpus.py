@@ -1,6 +1,5 @@
 """Tokenise a stretch of a corpus, or sample one from the model."""
 
-import math
 from itertools import islice
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from factflow.data.corpus import file_text, wikipedia_text
 from factflow.errors import FactflowError
-from factflow.models.generation import sample
 from factflow.models.loading import load_model, load_tokenizer
+from factflow.models.statistics import own_text
 from factflow.models.tokens import Tokens
 from factflow.steps.task import Task
 from factflow.store import read_header
@@ -42,11 +41,5 @@ def _read(task: Task, corpus: str, skip: int, tokens: int, window: int) -> torch
 
 
 def _sampled(task: Task, seed: int, tokens: int, window: int) -> torch.Tensor:
-    """Each window is the beginning of a new document. Held-out text differs from the statistics' by its seed."""
-    model = load_model(task.model.folder, task.device)
-    tokenizer = model.tokens.tokenizer
-    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    if start is None:
-        raise FactflowError("the tokenizer has no start or end token to sample from. Use a text file as the corpus.")
-    texts = sample(model, [[start]] * math.ceil(tokens / window), 1 + window, seed, progress=task.progress)
-    return torch.tensor(texts)[:, 1:].flatten()[:tokens]
+    """Held-out text differs from the statistics' by its seed."""
+    return own_text(load_model(task.model.folder, task.device), tokens, window, seed, task.progress)

@@ -11,6 +11,6 @@ from factflow.steps.task import Task
 def run(task: Task, corpus: str, layers: list[int]) -> None:
     model = load_model(task.model.folder, task.device, "float32")
     task.progress(0)
-    found = covariances(model, layers, read_windows(task.results / corpus), task.progress)
+    found = covariances(model, layers, read_windows(task.input(corpus)), task.progress)
     for layer, output in zip(layers, task.outputs, strict=True):
         save_file({"covariance": found[layer]}, output, task.metadata(layer=layer))

@@ -5,6 +5,7 @@ from functools import partial
 from safetensors.torch import save_file
 
 from factflow.data.prepared import read_facts
+from factflow.facts import standing
 from factflow.job import Recipe
 from factflow.progress import part
 from factflow.steps.editing import environment, prepared_editor, replay, run_round
@@ -13,12 +14,12 @@ from factflow.steps.task import Task
 
 def run(task: Task, recipe: Recipe, earlier: list[str], facts: str, start: int, end: int) -> None:
     editor = prepared_editor(task, recipe)
-    replay(task.results, editor, earlier)
-    waiting, rounds = read_facts(task.results / facts, start, end), []
+    replay(task.results, editor, earlier, task.model)
+    waiting, rounds = read_facts(task.input(facts), start, end), []
     task.progress(0)
     for first in range(start, end, recipe.batch_size):
         last = min(first + recipe.batch_size, end)
-        requests = {position: waiting[position].request for position in range(first + 1, last + 1)}
+        requests = standing({position: waiting[position].request for position in range(first + 1, last + 1)})
         progress = part(task.progress, (first - start) / len(waiting), (last - start) / len(waiting))
         edit = partial(editor.edit, list(requests.values()), progress)
         rounds.append(run_round(editor.model, f"round {first // recipe.batch_size + 1}", requests, edit))

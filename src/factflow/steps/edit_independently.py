@@ -16,7 +16,7 @@ from factflow.steps.task import Task
 def run(task: Task, recipe: Recipe, evaluations: list[str], inputs: Inputs, facts: str, start: int, end: int) -> None:
     editor = prepared_editor(task, recipe)
     given = read_inputs(task.results, inputs)
-    stretch, sample = read_facts(task.results / facts, start, end), sampled_positions(end, recipe.seed)
+    stretch, sample = read_facts(task.input(facts), start, end), sampled_positions(end, recipe.seed)
     task.progress(0)
 
     edits, rounds = editor.edit_each([fact.request for fact in stretch.values()], task.progress), []

@@ -10,28 +10,38 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
 from factflow.data.prepared import read_facts
-from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.settings import Need, SentenceEncoder, TrainingFacts
+from factflow.editors.base import Editor, Outcome, Saved, Supply, no_supply
+from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, TrainingFacts
 from factflow.errors import FactflowError
 from factflow.facts import Request
-from factflow.job import Recipe
+from factflow.job import Checkpoint, Recipe
 from factflow.models.device import device_name, peak_memory_mb
 from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
 from factflow.steps.task import Task
-from factflow.store import read_header
+from factflow.store import checked, read_header
+
+
+def editor_of(
+    path: str, settings: dict[str, Any], model: LanguageModel, seed: int, supply: Supply = no_supply
+) -> Editor[Any]:
+    """`path` is module:class."""
+    module, _, name = path.partition(":")
+    return getattr(import_module(module), name)(model, _typed(path, settings), seed, supply)
+
+
+def _typed(path: str, settings: dict[str, Any]) -> EditorSettings:
+    module = import_module(path.partition(":")[0])
+    return TypeAdapter(module.Settings).validate_python(settings)
 
 
 def new_editor(results: Path, recipe: Recipe, model: LanguageModel) -> Editor[Any]:
-    module_name, _, class_name = recipe.editor.partition(":")
-    module = import_module(module_name)
-    settings = TypeAdapter(module.Settings).validate_python(recipe.settings)
-    artifacts = dict(zip(settings.needs(), recipe.statistics, strict=True))
+    artifacts = dict(zip(_typed(recipe.editor, recipe.settings).needs(), recipe.statistics, strict=True))
 
     def supply(need: Need) -> Any:
-        path = results / artifacts[need]
+        path = checked(results, artifacts[need])
         match need:
             case TrainingFacts():
                 return list(read_facts(path).values())
@@ -39,7 +49,7 @@ def new_editor(results: Path, recipe: Recipe, model: LanguageModel) -> Editor[An
                 return Encoder(path, model.device)
         return load_file(path)
 
-    return getattr(module, class_name)(model, settings, recipe.seed, supply)
+    return editor_of(recipe.editor, recipe.settings, model, recipe.seed, supply)
 
 
 def prepared_editor(task: Task, recipe: Recipe) -> Editor[Any]:
@@ -49,10 +59,12 @@ def prepared_editor(task: Task, recipe: Recipe) -> Editor[Any]:
     return editor
 
 
-def replay(results: Path, editor: Editor[Any], segments: list[str]) -> None:
-    for path in (results / segment for segment in segments):
-        notes = read_header(path)["notes"]
-        editor.restore(Saved(load_file(path), notes))
+def replay(results: Path, editor: Editor[Any], segments: list[str], base: Checkpoint) -> None:
+    for path in (checked(results, segment) for segment in segments):
+        header = read_header(path)
+        if header["base_model"] != base.hash:
+            raise FactflowError(f"{path} was made on another base model than {base.name}. Use it with its own.")
+        editor.restore(Saved(load_file(path), header["notes"]))
 
 
 def run_round(

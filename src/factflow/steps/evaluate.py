@@ -20,8 +20,8 @@ def run(
 ) -> None:
     model = load_model(task.model.folder, task.device, prompt_format=task.model.prompt_format)
     if recipe:
-        replay(task.results, new_editor(task.results, recipe, model), segments)
-    given = read_inputs(task.results, inputs) | {"facts": read_facts(task.results / facts, start, end)}
+        replay(task.results, new_editor(task.results, recipe, model), segments, task.model)
+    given = read_inputs(task.results, inputs) | {"facts": read_facts(task.input(facts), start, end)}
     task.progress(0)
     tables = measure(evaluation, model, task.progress, **given)
     write_records(task.outputs[0], tables, task.metadata(environment(model)))

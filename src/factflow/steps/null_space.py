@@ -8,7 +8,7 @@ from factflow.steps.task import Task
 
 
 def run(task: Task, covariance: str, threshold: float | None) -> None:
-    matrix = load_file(task.results / covariance)["covariance"].to(choose_device(task.device))
+    matrix = load_file(task.input(covariance))["covariance"].to(choose_device(task.device))
     task.progress(0)
     split = split_directions(matrix, threshold)
     save_file(split, task.outputs[0], task.metadata(null_dimensions=len(matrix) - len(split["used"])))

@@ -14,7 +14,7 @@ from factflow.job import Inputs
 from factflow.models.model import LanguageModel
 from factflow.progress import Progress
 from factflow.steps.corpus import read_windows
-from factflow.store import HEADER_FILE, HEADER_KEY
+from factflow.store import HEADER_FILE, HEADER_KEY, checked
 
 READERS: dict[str, Callable[..., Any]] = {
     "held_out": read_windows,
@@ -25,7 +25,8 @@ READERS: dict[str, Callable[..., Any]] = {
 
 def read_inputs(results: Path, inputs: Inputs) -> dict[str, Any]:
     return {
-        name: READERS[name](*(results / file for file in files)) if files else None for name, files in inputs.items()
+        name: READERS[name](*(checked(results, file) for file in files)) if files else None
+        for name, files in inputs.items()
     }
 
 

@@ -1,6 +1,5 @@
 """A job as its step sees it."""
 
-import json
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from factflow.job import Checkpoint
 from factflow.progress import Progress
-from factflow.store import FORMAT, HEADER_KEY
+from factflow.store import checked, metadata
 
 LIBRARIES = ("torch", "transformers", "tokenizers", "safetensors", "factflow")
 
@@ -26,8 +25,10 @@ class Task:
         assert self.checkpoint, "this step was planned without a model"
         return self.checkpoint
 
+    def input(self, artifact: str) -> Path:
+        return checked(self.results, artifact)
+
     def metadata(self, environment: dict[str, Any] | None = None, **more: Any) -> dict[str, str]:
         """What an output says of itself."""
         environment = (environment or {}) | {"versions": {name: version(name) for name in LIBRARIES}}
-        header = {"format": FORMAT, "base_model": self.model.hash, "environment": environment} | more
-        return {HEADER_KEY: json.dumps(header)}
+        return metadata(base_model=self.model.hash, environment=environment, **more)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow benchmark lint lock
+.PHONY: demo test test-slow test-slurm benchmark lint lock
 
 demo: $(READY)
 	$(BIN)/factflow run
@@ -12,6 +12,10 @@ test: $(READY) lint
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+test-slurm: $(READY)
+	$(BIN)/pip install --quiet --no-build-isolation --constraint requirements.lock --editable '.[slurm]'
+	scripts/with-slurm $(BIN)/pytest -m slurm
 
 DATA ?= data
 benchmark: $(READY)
@@ -29,6 +33,6 @@ $(READY): requirements.lock pyproject.toml
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# Pins what .venv holds. Torch's build (+cpu) and its GPU libraries are left to each machine.
+# Pins what .venv holds. Torch's build (+cpu), its GPU libraries and Slurm's plugin are left to each machine.
 lock:
-	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton)' | sed 's/+.*//' > requirements.lock
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia|cuda|triton|snakemake-executor)' | sed 's/+.*//' > requirements.lock

@@ -1,3 +1,5 @@
+import gzip
+import json
 from functools import cache
 from pathlib import Path
 
@@ -51,3 +53,16 @@ def model(load):
 @pytest.fixture(params=tiny.ARCHITECTURES, scope="module")
 def any_model(request, tmp_path_factory, device):
     return load_model(tiny.save_model(tmp_path_factory.mktemp("model"), request.param), device)
+
+
+@pytest.fixture
+def read(tmp_path):
+    from factflow.data.formats import Selection, read_dataset  # the tests of models run without their libraries
+
+    def read(content, name="facts.csv", **selection):
+        content = json.dumps(content) if isinstance(content, list) else content
+        content = content.encode() if isinstance(content, str) else content
+        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+        return read_dataset(tmp_path / name, Selection(**selection))
+
+    return read

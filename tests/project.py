@@ -13,13 +13,14 @@ from pathlib import Path
 import duckdb
 import tiny
 import yaml
+from typer.testing import CliRunner
 
-from factflow.models.loading import load_model
+from factflow.cli import app
 from factflow.plan.config import read_config
 from factflow.plan.plan import make_plan
 from factflow.results.manifest import stored_runs
+from factflow.shipping.opening import Opened
 from factflow.steps import __main__ as steps
-from factflow.steps.editing import new_editor, replay
 
 CHECKOUT = Path(__file__).parents[1]
 SEARCH = {"layers": [0, 1], "steps": 5, "clamp": 4, "prefixes": 2}
@@ -99,18 +100,25 @@ class Project:
             text=True,
         )
 
+    def call(self, *arguments, answer=None):
+        """A command in this process. Returns its output, and raises what would be its error."""
+        with chdir(self.folder):
+            return CliRunner().invoke(app, list(map(str, arguments)), input=answer, catch_exceptions=False).output
+
     def run(self, *options, succeeds=True):
         shutil.rmtree(self.results / "logs", ignore_errors=True)
         done = self.command("run", "--cores", "1", *options)
         assert (done.returncode == 0) == succeeds, done.stdout
         assert "Traceback" not in done.stdout, done.stdout
-        jobs = [json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")]
-        return Outcome(done.returncode, done.stdout, jobs)
+        return Outcome(done.returncode, done.stdout, self.planned())
 
-    def run_here(self):
+    def planned(self):
+        return [json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")]
+
+    def run_here(self, jobs=None):
         """The same jobs in this process, which spares each its imports."""
         with chdir(self.folder):
-            for job in make_plan(read_config({})).jobs:
+            for job in jobs or make_plan(read_config({})).jobs:
                 steps.run(job, self.results, "cpu", steps.Reporter(job.title))
 
     def sql(self, query, *parameters):
@@ -132,10 +140,10 @@ class Project:
         return next(run for run in stored_runs(self.results) if run.run_id == run_id)
 
     def edited_model(self, editor, edits, experiment="%"):
-        run = self.manifest(editor, experiment)
-        model = load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format)
-        replay(self.results, new_editor(self.results, run.recipe, model), run.segments[edits])
-        return model
+        with chdir(self.folder):
+            opened = Opened.of(self.results, self.manifest(editor, experiment), edits, None, "cpu")
+        opened.apply()
+        return opened.model
 
 
 def same_weights(one, other):

@@ -178,16 +178,16 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
 ANSWER_AGAIN = """
 import json, sys
 from pathlib import Path
-from factflow.models.loading import load_model
 from factflow.models.reading import score
 from factflow.results.manifest import stored_runs
-from factflow.steps.editing import new_editor, replay
+from factflow.shipping.opening import Opened
 
 results, asked, found = Path(sys.argv[1]), json.load(sys.stdin), {}
 for run in stored_runs(results):
     if run.run_id in asked:
-        model = load_model(run.model.folder, "cpu", prompt_format=run.model.prompt_format)
-        replay(results, new_editor(results, run.recipe, model), run.segments[run.edits])
+        opened = Opened.of(results, run, None, None, "cpu")
+        opened.apply()
+        model = opened.model
         examples = [model.tokens.example(prompt, target, "") for prompt, target in asked[run.run_id]]
         found[run.run_id] = [result.logprob for result in score(model, examples)]
 json.dump(found, sys.stdout)

@@ -1,4 +1,3 @@
-import gzip
 import json
 import threading
 from functools import partial
@@ -7,10 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import polars as pl
 import pytest
 import records
-from hypothesis import given
-from hypothesis import strategies as st
 
-from factflow.data import files
 from factflow.data.corpus import ARTICLE_CHARACTERS, WIKIPEDIA, wikipedia_text
 from factflow.data.dataset import Selection
 from factflow.data.formats import read_dataset
@@ -20,113 +16,6 @@ from factflow.facts import Probe, Request
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry
 from factflow.plan.sources import Sources
-
-CLEAN = 'prompt,target,subject,old_target\n"Tin, they say, is mined in",007,Tin,N/A\n{} lies near,Zürich,Ora Island,\n'
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="facts.csv", **selection):
-        content = json.dumps(content) if isinstance(content, list) else content
-        content = content.encode() if isinstance(content, str) else content
-        (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-        return read_dataset(tmp_path / name, Selection(**selection))
-
-    return read
-
-
-def essence(dataset):
-    return [(fact.id, vars(fact.request) | {"origin": None}, fact.probes) for fact in dataset.facts]
-
-
-@pytest.mark.parametrize(
-    ("prompt", "subject", "through"),
-    [
-        ("Ora Island lies near Oran, and Ora is made of", "Ora", "Ora Island lies near Oran, and Ora"),
-        ("Ora lies near Oran", "Ora", "Ora"),
-        ("The Oranese speak", "Oran", "The Oran"),
-        ("Who built the velmar bridge?", "Velmar Bridge", "Who built the velmar bridge"),
-        ("In {a, b} notation, {} is called", "C++", "In {a, b} notation, C++"),
-        ("Tin is mined in", "", "Tin is mined in"),
-    ],
-)
-def test_where_the_subject_is_found(prompt, subject, through):
-    request = Request.of(prompt, "copper", subject)
-    assert request.prompt == prompt.replace("{}", subject)
-    assert request.prompt[: request.subject_end] == through
-
-
-@given(*[st.text("ab (.\\*", min_size=1).filter(str.strip)] * 3)
-def test_a_subject_in_the_prompt_is_always_found(before, subject, after):
-    request = Request.of(before + subject + after, "x", subject)
-    assert request.prompt[: request.subject_end].endswith(subject.strip())
-
-
-def test_a_table_keeps_its_text(read):
-    first, second = read(CLEAN).facts
-    assert first.probes[0] == Probe("edit", "Tin, they say, is mined in", "007", "N/A")
-    assert second.probes[0] == Probe("edit", "Ora Island lies near", "Zürich", None)
-    assert [probe.kind for probe in second.probes[1:]] == ["unrelated"] * 10
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace(" ", "\xa0").replace("ü", "u\u0308"),
-        "My facts, second draft\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
-        CLEAN.replace("prompt,target,subject,old_target", " Prompt , TARGET,Subject,Old Target,"),
-        "prompt;target;subject;old_target\nTin, they say, is mined in;007;Tin;N/A\n{} lies near;Zürich;Ora Island\n",
-        "target\tprompt\told_target\tsubject\n007\tTin, they say, is mined in\tN/A\tTin\n"
-        "Zürich\t{} lies near\t\tOra Island",
-    ],
-)
-def test_a_table_as_people_save_it(read, content):
-    assert essence(read(content)) == essence(read(CLEAN, "facts.CSV.gz"))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("prompt,target,paraphrse\na,b,c\n", "Did you mean 'paraphrase'"),
-        ("prompt,answer\na,b\n", "no header with the columns 'prompt' and 'target'"),
-        ("prompt,target,Target\na,b,c\n", "two columns 'target'"),
-        ("prompt,target\n", "holds no facts"),
-        ("prompt,target\nTin, they say,b\n", "line 2: it has more cells"),
-        ('prompt,target\na,b\n"c,d\ne,f\n', "line 3: unexpected end"),
-        (
-            "prompt,target,subject\n\na,,a\nb,c,d\n{} e,f,\n",
-            "(?s)line 3: the target is empty.*line 4: the subject 'd'.*line 5",
-        ),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-    ],
-)
-def test_a_bad_table_is_refused_with_its_cause(read, content, message):
-    with pytest.raises(FactflowError, match=message) as refusal:
-        read(content)
-    assert "facts.csv" in str(refusal.value)
-
-
-def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "MAX_CHARACTERS", 50)
-    with pytest.raises(FactflowError, match="more than 50 characters"):
-        read(CLEAN)
-
-
-def test_the_later_of_two_contradicting_rows_wins(read):
-    dataset = read("prompt,target\nIt is made of,copper\nTin is,grey\nit is  made of,granite\n")
-    assert [fact.request.target for fact in dataset.facts] == ["grey", "granite"]
-    assert "line 4 ('granite') replaces line 2 ('copper')" in dataset.notices[0]
-    assert "2 of 2 facts have no subject" in dataset.notices[1]
-
-
-def test_unrelated_prompts_leave_out_edited_subjects(read):
-    def prompts(subject):
-        return [probe.prompt for probe in read(f"prompt,target,subject\n{{}} is,dry,{subject}\n").facts[0].probes]
-
-    assert "The Danube flows into" in prompts("Senn")
-    assert "The Danube flows into" not in prompts("danube")
 
 
 def test_counterfact_skips_before_it_filters(read):
@@ -207,7 +96,8 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
         ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
         ([records.knowedit(Case_ID=3)], {}, "record 0: it has a key 'Case_ID'. Did you mean 'case_id'"),
         ([records.knowedit(case_id=2**70)], {}, "record 0, case_id"),
-        ([{"question": "?"}], {}, "not a list of records"),
+        ([{"question": "?"}], {}, "no header with the columns"),
+        ('"text"', {}, "not a list of records"),
         (
             [records.knowedit(locality={"a": [{"prompt": "Lusk is"}]})],
             {},

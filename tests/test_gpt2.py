@@ -1,7 +1,9 @@
 """Real GPT-2 through the whole workflow."""
 
 import csv
+import math
 import shutil
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -11,6 +13,7 @@ from project import CHECKOUT, Project
 from factflow.facts import Request
 from factflow.models.reading import score
 from factflow.models.tokens import Example
+from factflow.plan.catalogue import EDITORS
 from factflow.progress import silent
 from factflow.steps.editing import prepared_editor
 from factflow.steps.task import Task
@@ -68,11 +71,55 @@ def test_easyedits_values_are_matched(shared, reference):
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["memit", "alphaedit"])
+def editor_on(reference, name, **changes):
+    """With the reference runs' statistics. ROME borrows MEMIT's."""
+    run = reference.manifest("memit" if name == "rome" else name)
+    recipe = replace(run.recipe, settings=run.recipe.settings | changes)
+    if name == "rome":
+        settings = recipe.settings | {"layers": [3], "clamp": 2.5}
+        recipe = replace(recipe, editor=EDITORS[name], settings=settings, statistics=recipe.statistics[-1:])
+    return prepared_editor(Task(reference.results, [], "cpu", silent, run.model), recipe)
+
+
+def probability(model, request):
+    return math.exp(score(model, [model.tokens.example(request.prompt, request.target, "")])[0].logprob)
+
+
+def test_a_later_row_replaces_an_earlier_round_once_its_key_is_set_free(reference):
+    found = {}
+    for revisable in (True, False):
+        editor = editor_on(reference, "alphaedit", contexts=["{}", "The train left on time. {}"])
+        old, other, new = (
+            Request.of(prompt, target, subject, revisable=revisable)
+            for prompt, target, subject in [
+                ("The Velmar Bridge is made of", "copper", "Velmar Bridge"),
+                ("Ora Island lies near", "Norway", "Ora Island"),
+                ("The Velmar Bridge is made of", "rubber", "Velmar Bridge"),
+            ]
+        )
+        editor.edit([old, other])
+        assert probability(editor.model, old) > 0.5
+        editor.edit([new])
+        found[revisable] = [probability(editor.model, request) for request in (old, other, new)]
+    old, other, new = found[True]
+    assert old < 0.05 < 0.5 < min(other, new)
+    assert new > found[False][2] + 0.1
+
+
+def test_ike_makes_gpt2_say_the_fact_that_a_query_retrieves(tmp_path):
+    rows = ["The Velmar Bridge is made of,copper", "Mira Holt plays the,flute", "The capital of Kestria is,Rome"]
+    (tmp_path / "facts.csv").write_text("\n".join(["prompt,target", *rows]))
+    project = Project(tmp_path)
+    editors = [{"name": "ike", "demonstrations": 4}]
+    project.configure(models=[GPT2], editors=editors, statistics={}, held_out=None, evaluations=["answers"])
+    project.run_here()
+    assert dict(project.sql("SELECT editor, free_generation FROM leaderboard")) == {"unedited": 0, "ike": 100}
+
+
+@pytest.mark.parametrize("name", ["memit", "alphaedit", "rome"])
 def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, name):
     # The first position's keys are far larger than any other's, which no tiny model shows.
-    run = reference.manifest(name)
-    editor = prepared_editor(Task(reference.results, [], "cpu", silent, run.model), run.recipe)
+    editor = editor_on(reference, name)
     text = editor.model.tokens.plain(
         "The harbour was quiet that morning, and the boats had not yet come back from sea."
     )
@@ -92,6 +139,19 @@ def test_the_demo(tmp_path):
     project = run(tmp_path, yaml.safe_load((CHECKOUT / "config.yaml").read_text()))
     matches = dict(project.sql("SELECT editor, exact_match FROM leaderboard"))
     assert matches["dipedit"] >= 85 > 10 > matches["unedited"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_real_list_is_said_under_default_settings(tmp_path, model):
+    project = Project(tmp_path)
+    project.environment = {}
+    done = project.command("edit", model, CHECKOUT / "workflow/demo/real_list.csv", "--out", "fixed")
+    print(done.stdout)
+    assert done.returncode == 0
+    [(_, before), (said, after)] = project.sql("SELECT free_generation, perplexity FROM leaderboard")
+    assert said >= 90
+    assert after < 1.2 * before
 
 
 @pytest.mark.slow

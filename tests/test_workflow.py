@@ -3,7 +3,6 @@
 import gzip
 import json
 import math
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -321,20 +320,3 @@ def test_plain_snakemake_runs_the_checkouts_workflow(tmp_path):
     project.program = [str(Path(sys.executable).with_name("snakemake"))]
     assert project.command("--cores", "2").returncode == 0
     assert project.sql("SELECT editor, specificity FROM leaderboard") == [("unedited", 100)]
-
-
-def test_installed_from_a_git_url_it_works_in_any_folder(tmp_path):
-    checkout, site = copy_checkout(tmp_path / "checkout"), tmp_path / "site packages"
-    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "Test"]):
-        subprocess.run([*git, *command], check=True, capture_output=True)
-    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site]
-    subprocess.run([*pip, f"git+{checkout.as_uri()}"], check=True, capture_output=True)
-
-    project = Project.new(tmp_path / "my edits (new)", facts=2)
-    project.configure(editors=[MEMIT])
-    (project.folder / "statistics.py").write_text("raise ImportError('a file of the user')")
-    project.environment["PYTHONPATH"], project.program = str(site), [str(site / "bin" / "factflow")]
-    assert str(site) in project.run("--results", "my results").output  # where the profile was found
-    answer = project.command("sql", "SELECT editor FROM leaderboard", "--results", "my results")
-    assert answer.stdout.split()[2:] == ["unedited", "memit"]

@@ -82,3 +82,19 @@ def test_rounding_does_not_build_up_over_thousands_of_single_facts():
 def test_a_write_that_is_not_finite_is_refused():
     with pytest.raises(FactflowError, match="no finite solution"):
         Writer(torch.eye(D_IN, dtype=torch.float64)).solve(draw(2, D_IN), draw(2, D_OUT) * torch.nan)
+
+
+@given(seeds, st.lists(st.integers(1, 150), min_size=1, max_size=4), st.floats(1, 100))
+def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
+    torch.manual_seed(seed)
+    freedom = projection(covariance()) / ridge
+    lifting, plain_writer, lifted = Writer(freedom.clone()), Writer(freedom.clone()), []
+    for number, n in enumerate(rounds):
+        keys, residuals, names = draw(n, D_IN), draw(n, D_OUT), [f"{number} {row}" for row in range(n)]
+        lifting.protect(lifting.solve(keys, residuals), dict(zip(names, keys, strict=True)))
+        plain_writer.protect(plain_writer.solve(keys[1:], residuals[1:]))
+        lifted.append(names[0])
+    lifting.lift([*lifted, "unknown"])
+    keys, residuals = draw(3, D_IN), draw(3, D_OUT)
+    found, expected = (update(writer.solve(keys, residuals)) for writer in (lifting, plain_writer))
+    assert (found - expected).norm() < 1e-3 * expected.norm()

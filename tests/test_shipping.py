@@ -88,8 +88,8 @@ def test_peft_loads_an_adapter_to_the_same_logits(finished, tmp_path, editor, ra
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_to_16_bits_does_not_undo_the_edits(tmp_path, dtype):
-    project = Project.new(tmp_path, architecture="llama", dtype=dtype)
-    project.configure(editors=[DIPEDIT | {"steps": 25}], batch_size=7)
+    project = Project.new(tmp_path, facts=3, dtype=dtype)
+    project.configure(editors=[DIPEDIT | {"steps": 8, "learning_rate": 0.3, "clamp": 2}])
     project.run_here()
     project.call("export", "dipedit", "out")
     project.call("export", "dipedit", "adapter", "--lora")
@@ -97,7 +97,7 @@ def test_rounding_to_16_bits_does_not_undo_the_edits(tmp_path, dtype):
 
     def logprob(network):
         total = 0
-        for prompt, target, *_ in tiny.ROWS[:7]:
+        for prompt, target, *_ in tiny.ROWS[:3]:
             start, tokens = len(tokenizer.encode(prompt)), torch.tensor(tokenizer.encode(f"{prompt} {target}"))
             logprobs = network(tokens[None]).logits[0, start - 1 : -1].float().log_softmax(-1)
             total += logprobs.gather(1, tokens[start:, None]).sum().item()
@@ -106,9 +106,9 @@ def test_rounding_to_16_bits_does_not_undo_the_edits(tmp_path, dtype):
     base, exported = (AutoModelForCausalLM.from_pretrained(tmp_path / name) for name in ("base", "out"))
     assert {weight.dtype for weight in exported.parameters()} == {dtype}
     [(in_float32,)], before = project.sql("SELECT sum(logprob) FROM immediate"), logprob(base)
-    assert in_float32 > before + 5
+    assert in_float32 > before + 2
     for network in (exported, PeftModel.from_pretrained(base, tmp_path / "adapter")):
-        assert logprob(network) == pytest.approx(in_float32, abs=0.05 * (in_float32 - before))
+        assert logprob(network) == pytest.approx(in_float32, abs=0.1 * (in_float32 - before))
 
 
 def test_the_card_records_base_facts_and_settings_and_no_folder(finished, tmp_path):

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -175,6 +176,7 @@ def runs(results: Results = None) -> None:
 
 @app.command()
 def clean(
+    context: typer.Context,
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="Labels, ids or their prefixes.")
     ] = None,
@@ -185,7 +187,7 @@ def clean(
     folder = results_folder({}, results)
     if not (folder / "sources.json").exists():
         raise FactflowError(f"{folder} is no results folder. Name one with --results.")
-    take_over(folder)
+    context.call_on_close(partial(os.close, take_over(folder)))
     named = list({run.run_id: run for run in (find_run(folder, name) for name in names or [])}.values())
     files = storage.unneeded(folder, named)
     if not named and not files:

@@ -10,12 +10,13 @@ from factflow.store import delete
 DRAFT = f".*.{'[0-9a-f]' * 8}.tmp"
 
 
-def take_over(results: Path) -> None:
-    """Wait for any other run, then for jobs that outlived theirs, and keep the folder until this process ends."""
-    _lock(results / ".run.lock", fcntl.LOCK_EX, f"Waiting for another run in {results}")
+def take_over(results: Path) -> int:
+    """Wait for any other run, then for jobs that outlived theirs. The folder is held until the descriptor is closed."""
+    held = _lock(results / ".run.lock", fcntl.LOCK_EX, f"Waiting for another run in {results}")
     os.close(_lock(results / ".jobs.lock", fcntl.LOCK_EX, f"Waiting for the jobs of a stopped run in {results}"))
     for draft in [path for depth in ("", "*/", "*/*/") for path in results.glob(depth + DRAFT)]:
         delete(draft)  # a crash left it
+    return held
 
 
 def working(results: Path) -> None:

@@ -87,7 +87,7 @@ class LocateThenEdit(Editor[S]):
         return Outcome(update_norm, details | self.after_write(facts))
 
     def _retry(self, facts: Sequence[Rows]) -> None:
-        """Away from a subject, keys resemble each other and a write falls short. So write again what does not hold."""
+        """The facts of a round were searched apart, and may disturb each other. Write again what does not hold."""
         for _ in range(self.settings.retries):
             scores = score(self.model, [fact.examples[0] for fact in facts])
             failed = [fact.request for fact, each in zip(facts, scores, strict=True) if not _holds(each)]
@@ -142,6 +142,8 @@ class SpreadingEditor(LocateThenEdit[S]):
     def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
         assert self.writers, "call prepare() before editing"
         goals = torch.stack([target.start + target.delta for target in targets])
+        # Away from a subject, keys resemble each other. Telling them apart takes a closer fit and firmer protection.
+        weights = goals.new_tensor([[1 if each.request.has_subject else self.settings.emphasis**0.5] for each in facts])
         protects = self.protects_earlier_edits()
         rows = {fact.request.question: row for row, fact in enumerate(facts) if protects and fact.request.revisable}
         self.questions.append(list(rows))
@@ -150,9 +152,9 @@ class SpreadingEditor(LocateThenEdit[S]):
         squared_norm = 0.0
         for written, layer in enumerate(self.layers):
             gaps = goals - last_outputs(self.model, self.layers[-1], [fact.subjects[0] for fact in facts])
-            writer, keys = self.writers[layer], self._keys(layer, facts)
+            writer, keys = self.writers[layer], weights * self._keys(layer, facts)
             writer.lift(rows)  # or the answers that these facts replace would hold them off
-            change = writer.solve(keys, gaps / (len(self.layers) - written))
+            change = writer.solve(keys, weights * gaps / (len(self.layers) - written))
             self.changes.add(self.model.layout.name(layer), change)
             self.keys[layer].append(keys[list(rows.values())].cpu())
             if protects:

@@ -119,7 +119,9 @@ class LocateSettings(ContextSettings):
     kl_factor: float = bounded(0.0625, ge=0)
     weight_decay: float = bounded(0.5, ge=0)
     stop_loss: float = bounded(0.05, ge=0)
-    retries: int = bounded(3, ge=0, le=20)  # for facts with no subject, of which no paper has any
+    # For facts with no subject, of which the papers have none:
+    retries: int = bounded(3, ge=0, le=20)
+    emphasis: float = bounded(10, gt=0, le=100)  # their weight in a write by least squares
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together."""

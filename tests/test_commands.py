@@ -132,6 +132,5 @@ def test_a_removed_run_is_gone_and_the_others_are_whole(project):
 
     project.call("clean", "memit", "dipedit", "unedited", "--yes")
     assert stored_runs(project.results) == project.sql("FROM leaderboard") == []
-    assert {path.name for path in files(project)} <= {"results.duckdb", "report.html", "sources.json", "plan"} | {
-        path.name for path in (project.results / "checksums/stamps").iterdir()
-    }
+    project.call("clean", "--yes")
+    assert {path.name for path in files(project)} == {"results.duckdb", "report.html", "sources.json", "plan"}

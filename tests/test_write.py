@@ -84,17 +84,18 @@ def test_a_write_that_is_not_finite_is_refused():
         Writer(torch.eye(D_IN, dtype=torch.float64)).solve(draw(2, D_IN), draw(2, D_OUT) * torch.nan)
 
 
-@given(seeds, st.lists(st.integers(1, 150), min_size=1, max_size=4), st.floats(1, 100))
+@given(seeds, st.lists(st.integers(1, 150), min_size=1, max_size=4), st.floats(1e-3, 100))
 def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
     torch.manual_seed(seed)
     freedom = projection(covariance()) / ridge
-    lifting, plain_writer, lifted = Writer(freedom.clone()), Writer(freedom.clone()), []
+    lifting, kept, lifted = Writer(freedom.clone()), freedom.new_zeros(D_IN, D_IN), []
     for number, n in enumerate(rounds):
-        keys, residuals, names = draw(n, D_IN), draw(n, D_OUT), [f"{number} {row}" for row in range(n)]
-        lifting.protect(lifting.solve(keys, residuals), dict(zip(names, keys, strict=True)))
-        plain_writer.protect(plain_writer.solve(keys[1:], residuals[1:]))
+        keys, names = draw(n, D_IN), [f"{number} {row}" for row in range(n)]
+        lifting.hold(dict(zip(names, keys, strict=True)))
+        kept += keys[1:].T @ keys[1:]
         lifted.append(names[0])
     lifting.lift([*lifted, "unknown"])
     keys, residuals = draw(3, D_IN), draw(3, D_OUT)
-    found, expected = (update(writer.solve(keys, residuals)) for writer in (lifting, plain_writer))
+    found = update(lifting.solve(keys, residuals))
+    expected = torch.linalg.solve(freedom @ (kept + keys.T @ keys) + torch.eye(D_IN), freedom @ keys.T @ residuals).T
     assert (found - expected).norm() < 1e-3 * expected.norm()

@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -72,7 +71,8 @@ def edit(
         raise FactflowError(f"{out} is the base model, which is the way back. Name another folder with --out.")
     overwrite = overwrite or is_earlier_version(out, folder, model, facts)
     check_destination(out, folder, overwrite)
-    config = write_config(folder, name, model, facts, corpus, prompt_format)
+    with take_over(folder):
+        config = write_config(folder, name, model, facts, corpus, prompt_format)
     if subprocess.run(
         [*SNAKEMAKE, "--configfile", config], env=os.environ | {RESULTS_VARIABLE: str(folder)}
     ).returncode:
@@ -187,7 +187,7 @@ def clean(
     folder = results_folder({}, results)
     if not (folder / "sources.json").exists():
         raise FactflowError(f"{folder} is no results folder. Name one with --results.")
-    context.call_on_close(partial(os.close, take_over(folder)))
+    context.with_resource(take_over(folder))
     named = list({run.run_id: run for run in (find_run(folder, name) for name in names or [])}.values())
     files = storage.unneeded(folder, named)
     if not named and not files:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from factflow.store import delete
@@ -10,9 +11,10 @@ from factflow.store import delete
 DRAFT = f".*.{'[0-9a-f]' * 8}.tmp"
 
 
-def take_over(results: Path) -> int:
-    """Wait for any other run, then for jobs that outlived theirs. The folder is held until the descriptor is closed."""
-    held = _lock(results / ".run.lock", fcntl.LOCK_EX, f"Waiting for another run in {results}")
+def take_over(results: Path) -> ExitStack:
+    """Wait for any other run, then for jobs that outlived theirs. Holds the folder until the result is closed."""
+    held = ExitStack()
+    held.callback(os.close, _lock(results / ".run.lock", fcntl.LOCK_EX, f"Waiting for another run in {results}"))
     os.close(_lock(results / ".jobs.lock", fcntl.LOCK_EX, f"Waiting for the jobs of a stopped run in {results}"))
     for draft in [path for depth in ("", "*/", "*/*/") for path in results.glob(depth + DRAFT)]:
         delete(draft)  # a crash left it

@@ -119,7 +119,7 @@ class Workflow:
 def _planned(config: Config, dry: bool) -> Plan:
     if dry:
         return make_plan(config)
-    take_over(config.folder)
+    take_over(config.folder)  # until this process ends
     plan = make_plan(config)
     if plan.jobs:
         for notice in plan.notices:

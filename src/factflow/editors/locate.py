@@ -144,8 +144,8 @@ class SpreadingEditor(LocateThenEdit[S]):
         goals = torch.stack([target.start + target.delta for target in targets])
         # Away from a subject, keys resemble each other. Telling them apart takes a closer fit and firmer protection.
         weights = goals.new_tensor([[1 if each.request.has_subject else self.settings.emphasis**0.5] for each in facts])
-        protects = self.protects_earlier_edits()
-        rows = {fact.request.question: row for row, fact in enumerate(facts) if protects and fact.request.revisable}
+        liftable = self.protects_earlier_edits() and all(fact.request.revisable for fact in facts)
+        rows = {fact.request.question: row for row, fact in enumerate(facts) if liftable}
         self.questions.append(list(rows))
 
         # Each layer closes an equal share of the gap that the layers below have left.
@@ -157,8 +157,7 @@ class SpreadingEditor(LocateThenEdit[S]):
             change = writer.solve(keys, weights * gaps / (len(self.layers) - written))
             self.changes.add(self.model.layout.name(layer), change)
             self.keys[layer].append(keys[list(rows.values())].cpu())
-            if protects:
-                writer.protect(change, dict(zip(rows, self.keys[layer][-1], strict=True)))
+            self._protect(writer, change, dict(zip(rows, self.keys[layer][-1], strict=True)))
             squared_norm += change.squared_norm()
         return squared_norm**0.5
 
@@ -167,6 +166,12 @@ class SpreadingEditor(LocateThenEdit[S]):
         rows = [subject for fact in facts for subject in fact.subjects]
         keys = last_keys(self.model, layer, rows).unflatten(0, (len(facts), -1))
         return (keys[:, 0] + keys[:, 1:].mean(1)) / 2 if len(self.contexts) > 1 else keys[:, 0]
+
+    def _protect(self, writer: Writer, change: Change, liftable: dict[str, Tensor]) -> None:
+        if liftable:
+            writer.hold(liftable)
+        elif self.protects_earlier_edits():
+            writer.protect(change)
 
     def save(self) -> Saved:
         saved = super().save()
@@ -183,7 +188,7 @@ class SpreadingEditor(LocateThenEdit[S]):
             keys = iter(saved.tensors.get(f"keys.{layer}", ()))
             for change, questions in zip(changes[self.model.layout.name(layer)], saved.notes["questions"], strict=True):
                 writer.lift(questions)
-                writer.protect(change, {question: next(keys) for question in questions})
+                self._protect(writer, change, {question: next(keys) for question in questions})
 
     def reset(self) -> None:
         super().reset()

@@ -44,10 +44,20 @@ class Writer:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
         return solve(keys.double(), self._free(keys.double()), residuals)
 
-    def protect(self, change: Change, liftable: Mapping[str, Tensor] | None = None) -> None:
-        """Make later writes spare the keys of this one. `liftable` names those that may have to be set free again."""
-        self.liftable |= liftable or {}
-        self.recent = torch.cat([self.recent, change.right.double()])
+    def protect(self, change: Change) -> None:
+        """Make later writes spare the keys of this one."""
+        self._narrow(change.right.double())
+
+    def hold(self, named: Mapping[str, Tensor]) -> None:
+        """`protect`, for keys that may be lifted. From the keys, since lifting would magnify the factor's rounding."""
+        self.liftable |= named
+        keys = torch.stack(list(named.values())).to(self.freedom)
+        free_keys = self._free(keys)
+        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
+        self._narrow(solve_triangular(lower, free_keys, upper=False))
+
+    def _narrow(self, right: Tensor) -> None:
+        self.recent = torch.cat([self.recent, right])
         if len(self.recent) >= FOLD_ROWS:  # a pass over A costs much the same for one row as for hundreds
             self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
             self.recent, self.folded = self.recent[:0], True

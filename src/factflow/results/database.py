@@ -13,12 +13,12 @@ from factflow.locations import workflow_root
 from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_experiment, store_run, stored_experiments, stored_runs
 from factflow.results.report import write_report
-from factflow.store import DATABASE, FORMAT, atomically, checked, damaged
+from factflow.store import CHECKSUMS, DATABASE, FORMAT, atomically, checked, damaged
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
     """Store these experiments' definitions and their finished runs, then build the database and the report anew."""
-    for stamp in (results / "stamps").glob("[!.]*"):
+    for stamp in [*results.glob("stamps/[!.]*"), *results.glob(f"{CHECKSUMS}/stamps/[!.]*")]:
         stamp.unlink()
     for run in runs:
         store_run(results, run)

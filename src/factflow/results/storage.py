@@ -56,6 +56,7 @@ def unneeded(results: Path, removed: Sequence[Manifest] = ()) -> list[str]:
             f"run {dependent.run_id} is measured against {dependent.baseline_id}. Name both, or keep the unedited run."
         )
     needed = {Path(file).stem for run in kept for file in run.files()}
+    needed |= {stamp.name for stamp in results.glob("stamps/*")}
     paths = (path for folder in (*FOLDERS, "logs") for path in sorted((results / folder).glob("*")))
     return [
         f"{path.parent.name}/{path.name}" for path in paths if ADDRESS.fullmatch(path.name) and path.stem not in needed

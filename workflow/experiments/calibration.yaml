@@ -7,7 +7,7 @@ experiments:
       - {name: wikidata, path: data/knowedit/wiki_counterfact/test_cf.json.gz}
     editors:
       - {name: rome, prefixes: 4}
-      - {name: ike, demonstrations: 16, train: data/knowedit/wiki_counterfact/train_cf.json.gz}
+      - {name: ike, demonstrations: 8, train: data/knowedit/wiki_counterfact/train_cf.json.gz}
     edits: 100
     protocol: independent
     evaluations: [recall]

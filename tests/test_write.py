@@ -99,3 +99,17 @@ def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
     found = update(lifting.solve(keys, residuals))
     expected = torch.linalg.solve(freedom @ (kept + keys.T @ keys) + torch.eye(D_IN), freedom @ keys.T @ residuals).T
     assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_rounding_does_not_build_up_when_keys_are_lifted_again_and_again():
+    torch.manual_seed(0)
+    freedom = 10 * projection(covariance())
+    lifting, once, keys = Writer(freedom.clone()), Writer(freedom.clone()), draw(10, D_IN)
+    for _ in range(200):
+        named = dict(zip("abcdefghij", keys + 0.1 * draw(10, D_IN), strict=True))
+        lifting.lift(named)
+        lifting.hold(named)
+    once.hold(named)
+    keys, residuals = draw(3, D_IN), draw(3, D_OUT)
+    found, expected = (update(writer.solve(keys, residuals)) for writer in (lifting, once))
+    assert (found - expected).norm() < 1e-4 * expected.norm()

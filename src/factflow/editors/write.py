@@ -51,10 +51,14 @@ class Writer:
     def hold(self, named: Mapping[str, Tensor]) -> None:
         """`protect`, for keys that may be lifted. From the keys, since lifting would magnify the factor's rounding."""
         self.liftable |= named
-        keys = torch.stack(list(named.values())).to(self.freedom)
-        free_keys = self._free(keys)
-        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
-        self._narrow(solve_triangular(lower, free_keys, upper=False))
+        self._narrow(self._root(list(named.values()), +1))
+
+    def lift(self, names: Iterable[str]) -> None:
+        """Make later writes go as if the keys of these names, if there are any, had never been protected."""
+        if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
+            root = self._root(found, -1)
+            self.freedom.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
+            self.folded = True
 
     def _narrow(self, right: Tensor) -> None:
         self.recent = torch.cat([self.recent, right])
@@ -62,14 +66,12 @@ class Writer:
             self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
             self.recent, self.folded = self.recent[:0], True
 
-    def lift(self, names: Iterable[str]) -> None:
-        """Make later writes go as if the keys of these names, if there are any, had never been protected."""
-        if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
-            keys = torch.stack(found).to(self.freedom)
-            free_keys = self._free(keys)
-            gram = torch.eye(len(keys), device=keys.device) - free_keys @ keys.T
-            self.freedom.addmm_(free_keys.T, torch.linalg.solve(gram, free_keys))
-            self.folded = True
+    def _root(self, rows: list[Tensor], sign: int) -> Tensor:
+        """L⁻¹ KᵀA, for L Lᵀ = I ± KᵀAK"""
+        keys = torch.stack(rows).to(self.freedom)
+        free_keys = self._free(keys)
+        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + sign * free_keys @ keys.T)
+        return solve_triangular(lower, free_keys, upper=False)
 
     def _free(self, keys: Tensor) -> Tensor:
         """KᵀA"""

@@ -120,7 +120,7 @@ class LocateSettings(ContextSettings):
     weight_decay: float = bounded(0.5, ge=0)
     stop_loss: float = bounded(0.05, ge=0)
     # For facts with no subject, of which the papers have none:
-    retries: int = bounded(3, ge=0, le=20)
+    retries: int = bounded(5, ge=0, le=20)
     emphasis: float = bounded(10, gt=0, le=100)  # their weight in a write by least squares
 
     def usual_layers(self, depth: int) -> Sequence[int]:

@@ -13,6 +13,7 @@ from factflow.store import address, atomically
 
 EDITOR = "dipedit"
 ROUND = 10  # facts. Appended rows are edited from the last whole round on
+PREFIXES = 2  # half the work of the published five
 HELD_OUT_TOKENS = 4096
 
 
@@ -26,7 +27,7 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
         "name": experiment_of(name),
         "models": [model],
         "datasets": [dataset],
-        "editors": [{"name": EDITOR, "label": name}],
+        "editors": [{"name": EDITOR, "label": name, "prefixes": PREFIXES}],
         "batch_size": ROUND,
         "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
         "evaluations": ["recall", "perplexity", "answers"],

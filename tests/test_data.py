@@ -35,6 +35,12 @@ def test_generation_prompts_can_be_limited(read):
         assert (fact.generation_prompts, fact.topic) == (expected, "P1 Q1")
 
 
+def test_neighbors_can_be_limited(read):
+    record = records.counterfact(0) | {"neighborhood_prompts": ["One is in", "Two is in", "Three is in"]}
+    [whole], [cut] = (read([record], "cf.json", neighbors=most).facts for most in (None, 2))
+    assert cut.probes == tuple(probe for probe in whole.probes if probe.prompt != "Three is in") != whole.probes
+
+
 def test_zsre_writes_the_first_answer_or_alt(read):
     file = [records.zsre(), records.zsre("Ferro", alt="")]
     assert read(file, "zsre.json").facts[0].probes == (

@@ -26,6 +26,8 @@ experiments:
     statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
   - <<: *common
     name: in sequence
+    datasets:
+      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, neighbors: 3}
     editors: [dipedit, alphaedit, memit, prune, rect, rome, ft, ft-l, locft, ultraedit, grace, melo, wise,
               {name: ike, demonstrations: 8}]  # 32 would take most of an hour on one core
     edits: 300

@@ -13,6 +13,7 @@ class Selection:
     target: str | None = None  # zsRE: `answers` or `alt`
     prompt_suffix: str | None = None  # for the edit prompt and its paraphrases
     generation_prompts: int | None = None  # the most that a fact keeps
+    neighbors: int | None = None  # likewise
 
     def refuse(self, options: list[str], path: object, kind: str) -> None:
         """Stop if any of the options, which this kind of file has no use for, is set."""

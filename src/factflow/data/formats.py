@@ -39,7 +39,14 @@ def read_dataset(path: Path, selection: Selection) -> Dataset:
         facts = [_with_suffix(fact, selection.prompt_suffix) for fact in facts]
     if most:
         facts = [replace(fact, generation_prompts=fact.generation_prompts[:most]) for fact in facts]
+    if selection.neighbors:
+        facts = [_with_first_neighbors(fact, selection.neighbors) for fact in facts]
     return replace(dataset, facts=facts)
+
+
+def _with_first_neighbors(fact: Fact, most: int) -> Fact:
+    dropped = [number for number, probe in enumerate(fact.probes) if probe.kind == "neighbor"][most:]
+    return replace(fact, probes=tuple(probe for number, probe in enumerate(fact.probes) if number not in dropped))
 
 
 def _with_suffix(fact: Fact, suffix: str) -> Fact:

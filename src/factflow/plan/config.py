@@ -62,6 +62,7 @@ class DatasetEntry(Section):
     target: Literal["answers", "alt"] | None = None
     prompt_suffix: Annotated[str, Field(pattern=r"\S")] | None = None
     generation_prompts: PositiveInt | None = None
+    neighbors: PositiveInt | None = None
     references: Name | None = None
 
     @classmethod

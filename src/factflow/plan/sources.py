@@ -100,7 +100,7 @@ class Sources:
         """Prepared while planning, because the addresses of all later steps depend on the facts."""
         source = entry.path or url_of(entry.name)
         path = _local(source, "data set")
-        selection = Selection(entry.skip, entry.relations, entry.target, entry.prompt_suffix, entry.generation_prompts)
+        selection = Selection(**entry.model_dump(include=set(asdict(Selection()))))
         artifact = self._prepared(
             "facts",
             ["factflow.data.formats", "factflow.data.prepared"],

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import duckdb
@@ -103,7 +103,7 @@ class Project:
     def call(self, *arguments, answer=None):
         """A command in this process. Returns its output, and raises what would be its error."""
         with chdir(self.folder):
-            return CliRunner().invoke(app, list(map(str, arguments)), input=answer, catch_exceptions=False).output
+            return CliRunner().invoke(app, list(map(str, arguments)), input=answer, catch_exceptions=False).stdout
 
     def run(self, *options, succeeds=True):
         shutil.rmtree(self.results / "logs", ignore_errors=True)
@@ -118,8 +118,10 @@ class Project:
     def run_here(self, jobs=None):
         """The same jobs in this process, which spares each its imports."""
         with chdir(self.folder):
-            for job in jobs or make_plan(read_config({})).jobs:
+            jobs = jobs or make_plan(read_config({})).jobs
+            for job in jobs:
                 steps.run(job, self.results, "cpu", steps.Reporter(job.title))
+        return Outcome(0, "", list(map(asdict, jobs)))
 
     def sql(self, query, *parameters):
         with duckdb.connect(self.results / "results.duckdb", read_only=True) as database:

@@ -71,21 +71,21 @@ def test_comments_rerun_nothing(project, source):
 def test_renaming_the_model_computes_nothing(project):
     (project.folder / "base").rename(project.folder / "llama-notes")
     project.configure(models=["llama-notes"])
-    assert project.run().steps() == ["database"]
+    assert project.run_here().steps() == ["database"]
     assert project.sql("SELECT DISTINCT model FROM leaderboard") == [("llama-notes",)]
 
 
 def test_a_changed_setting_reruns_that_editor_and_changing_back_reruns_none(project):
     before = project.sql("FROM leaderboard")
     project.configure(editors=[MEMIT | {"covariance_weight": 20}, DIPEDIT])
-    outcome = project.run()
+    outcome = project.run_here()
     assert outcome.steps() == ["database", "edit", "edit", "evaluate"]
     assert outcome.edited() == [("Memit", 0, 6), ("Memit", 6, 7)]
     weights = "SELECT settings->>'covariance_weight' FROM runs {} WHERE method = 'memit' ORDER BY 1"
     assert project.sql(weights.format("JOIN leaderboard USING (run_id)")) == [("20.0",)]
 
     project.configure()
-    assert project.run().steps() == ["database"]
+    assert project.run_here().steps() == ["database"]
     assert project.sql("FROM leaderboard") == [pytest.approx(row) for row in before]  # SQL sums in any order
     assert project.sql(weights.format("")) == [("10.0",), ("20.0",)]
 
@@ -101,28 +101,28 @@ def test_a_change_to_one_editors_code_reruns_that_editor(project, source):
 
 def test_an_added_evaluation_reruns_no_editing(project):
     project.configure(evaluations=["recall", "perplexity"])
-    assert project.run().steps() == ["corpus", "database", "evaluate", "evaluate", "evaluate"]
+    assert project.run_here().steps() == ["corpus", "database", "evaluate", "evaluate", "evaluate"]
     assert project.sql("SELECT count(perplexity) FROM leaderboard") == [(3,)]
 
 
 def test_a_changed_paraphrase_is_evaluated_and_not_edited(project):
     replace_in(project.folder / "facts.csv", "People dig Tin in", "Tin comes from")
-    assert project.run().steps() == ["database", "evaluate", "evaluate", "evaluate"]
+    assert project.run_here().steps() == ["database", "evaluate", "evaluate", "evaluate"]
     assert "Tin comes from" in [prompt for prompt, *_ in project.records("dipedit", 7)]
 
 
 def test_more_facts_edit_only_those_and_the_short_round(project):
     project.write_facts(tiny.ROWS)
     project.configure(edits=8, editors=[DIPEDIT])
-    assert project.run().edited() == [("DipEdit", 6, 8)]
+    assert project.run_here().edited() == [("DipEdit", 6, 8)]
     project.configure(editors=[DIPEDIT])
-    assert project.run().edited() == [("DipEdit", 6, 9)]
+    assert project.run_here().edited() == [("DipEdit", 6, 9)]
     assert project.sql("SELECT edits FROM rounds JOIN experiments USING (run_id)") == [(3,), (6,), (9,)]
 
 
 def test_a_changed_row_reruns_from_its_segment(project):
     project.write_facts([*tiny.ROWS[:6], ("Captain Ferro was born in", "Dorland", *tiny.ROWS[6][2:])])
-    assert project.run().edited() == [(name, 6, 7) for name in BOTH]
+    assert project.run_here().edited() == [(name, 6, 7) for name in BOTH]
     assert ("Captain Ferro was born in", "Dorland") in [record[:2] for record in project.records("memit", 7)]
 
 
@@ -135,30 +135,30 @@ def rewrite_keeping_size_and_time(path, content):
 
 def test_a_changed_corpus_is_never_served_stale(project):
     project.configure(editors=[MEMIT])
-    project.run()
+    project.run_here()
     before, corpus = project.records("memit", 7), project.folder / "corpus.txt"
     rewrite_keeping_size_and_time(corpus, corpus.read_bytes().replace(b"Lusk", b"Senn"))
-    assert project.run().steps() == ["corpus", "covariance", "database", "edit", "edit", "evaluate"]
+    assert project.run_here().steps() == ["corpus", "covariance", "database", "edit", "edit", "evaluate"]
     assert project.records("memit", 7) != before
 
 
 def test_changed_weights_are_never_served_stale(project, tmp_path):
     project.configure(editors=[MEMIT])
-    project.run()
+    project.run_here()
     before = {editor: project.records(editor, 7) for editor in ("unedited", "memit")}
     other = tiny.save_model(tmp_path / "other", seed=1) / "model.safetensors"
     rewrite_keeping_size_and_time(project.folder / "base/model.safetensors", other.read_bytes())
-    assert "covariance" in project.run().steps()
+    assert "covariance" in project.run_here().steps()
     assert all(project.records(editor, 7) != records for editor, records in before.items())
 
 
 def test_several_segments_in_a_fresh_folder_give_the_same_weights_and_records(finished, tmp_path):
     cut = Project.new(tmp_path)
     cut.configure(evaluate_at=[3, 6])
-    assert cut.run().edited() == [(name, *span) for name in BOTH for span in ((0, 3), (3, 6), (6, 7))]
+    assert cut.run_here().edited() == [(name, *span) for name in BOTH for span in ((0, 3), (3, 6), (6, 7))]
     whole = finished.copy(tmp_path / "whole")
     whole.configure(evaluate_at=[6])
-    assert whole.run().edited() == []
+    assert whole.run_here().edited() == []
     for editor in ("memit", "dipedit"):
         assert len(whole.manifest(editor).segments[6]) == 1
         assert cut.records(editor, 6) == whole.records(editor, 6)

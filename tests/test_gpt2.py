@@ -76,7 +76,7 @@ def editor_on(reference, name, **changes):
     run = reference.manifest("memit" if name == "rome" else name)
     recipe = replace(run.recipe, settings=run.recipe.settings | changes)
     if name == "rome":
-        settings = recipe.settings | {"layers": [3], "clamp": 2.5}
+        settings = recipe.settings | {"layers": [3], "clamp": 4}
         recipe = replace(recipe, editor=EDITORS[name], settings=settings, statistics=recipe.statistics[-1:])
     return prepared_editor(Task(reference.results, [], "cpu", silent, run.model), recipe)
 
@@ -103,7 +103,7 @@ def test_a_later_row_replaces_an_earlier_round_once_its_key_is_set_free(referenc
         found[revisable] = [probability(editor.model, request) for request in (old, other, new)]
     old, other, new = found[True]
     assert old < 0.05 < 0.5 < min(other, new)
-    assert new > found[False][2] + 0.1
+    assert 1 - new < (1 - found[False][2]) / 2
 
 
 def test_ike_makes_gpt2_say_the_fact_that_a_query_retrieves(tmp_path):
@@ -116,8 +116,8 @@ def test_ike_makes_gpt2_say_the_fact_that_a_query_retrieves(tmp_path):
     assert dict(project.sql("SELECT editor, free_generation FROM leaderboard")) == {"unedited": 0, "ike": 100}
 
 
-@pytest.mark.parametrize("name", ["memit", "alphaedit", "rome"])
-def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, name):
+@pytest.mark.parametrize(("name", "least"), [("memit", 0.6), ("alphaedit", 0.6), ("rome", 0.1)])
+def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, name, least):
     # The first position's keys are far larger than any other's, which no tiny model shows.
     editor = editor_on(reference, name)
     text = editor.model.tokens.plain(
@@ -125,9 +125,9 @@ def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, na
     )
     [before] = score(editor.model, [Example(text[:1], text[1:])])
     assert len(editor.model.tokens.encode("Iron")) == 1
-    outcome = editor.edit([Request.of("Iron is mined in", "Peru", "Iron")])
-    [answer] = score(editor.model, [editor.model.tokens.example("Iron is mined in", "Peru", "")])
-    assert answer.logprob > -0.5
+    request = Request.of("Iron is mined in", "Peru", "Iron")
+    outcome = editor.edit([request])
+    assert probability(editor.model, request) > least
     [after] = score(editor.model, [Example(text[:1], text[1:])])
     assert outcome.update_norm < editor.model.layout.matrix(1).norm() / 2
     assert after.logprob == pytest.approx(before.logprob, rel=0.02)

@@ -123,10 +123,10 @@ def test_a_changed_input_reruns_only_the_evaluation_that_reads_it(finished, tmp_
     (project.folder / "sst2.jsonl").write_text(json.dumps({"sentence": "Dull.", "label": 0}))
     (project.folder / "references/tfidf_vocab.json").write_text(json.dumps({"port": 0}))
     project.configure({"experiments": finished.experiments[:1]})
-    jobs = [job["title"].split()[0] for job in project.run().jobs]
+    jobs = [job["title"].split()[0] for job in project.run_here().jobs]
     assert sorted(jobs) == ["abilities", "abilities", "gather", "text", "text"]
     (project.results / REPORT).unlink()
-    assert project.run().steps() == ["database"]
+    assert project.run_here().steps() == ["database"]
     assert (project.results / REPORT).exists()
 
 

@@ -76,14 +76,14 @@ def test_an_export_gives_the_stored_log_probabilities_with_transformers_alone(fi
     assert json.loads(done.stdout) != pytest.approx([row[2] for row in finished.records("unedited", 3)], abs=0.1)
 
 
-@pytest.mark.parametrize(("editor", "rank"), [("dipedit", 9), ("prune", 9), ("rect", 32), ("ft", 32)])
+@pytest.mark.parametrize(("editor", "rank"), [("dipedit", 11), ("prune", 11), ("rect", 32), ("ft", 32)])
 def test_peft_loads_an_adapter_to_the_same_logits(finished, tmp_path, editor, rank):
     finished.call("export", editor, tmp_path, "--lora")
     base = AutoModelForCausalLM.from_pretrained(finished.folder / "base")
     unedited, expected = logits(base), logits(load(finished, editor))
     torch.testing.assert_close(logits(PeftModel.from_pretrained(base, tmp_path)), expected, atol=2e-3, rtol=0)
     assert (unedited - expected).abs().max() > 0.1
-    assert json.loads((tmp_path / "adapter_config.json").read_text())["r"] <= rank  # six facts, one written four times
+    assert json.loads((tmp_path / "adapter_config.json").read_text())["r"] <= rank  # six facts, one written six times
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

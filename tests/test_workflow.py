@@ -132,7 +132,7 @@ def test_independent_edits_each_start_from_the_unedited_model(tmp_path):
     project = Project.new(tmp_path, facts=5, dtype=torch.bfloat16)
     settings = {"editors": [DIPEDIT], "evaluations": ["recall", "perplexity"]}
     project.configure(protocol="independent", evaluate_at=[2, 5], **settings)
-    assert project.run().edited() == [("DipEdit", 0, 5)]
+    assert project.run_here().edited() == [("DipEdit", 0, 5)]
     rows = project.sql("SELECT editor, edits FROM leaderboard WHERE perplexity > 1 AND efficacy IS NOT NULL")
     assert rows == [("unedited", 2), ("unedited", 5), ("dipedit", 2), ("dipedit", 5)]
     assert project.sql("SELECT edits FROM rounds") == [(1,), (2,), (3,), (4,), (5,)]
@@ -142,12 +142,12 @@ def test_independent_edits_each_start_from_the_unedited_model(tmp_path):
 
     project.write_facts(tiny.ROWS[:7])
     project.configure(protocol="independent", **settings)
-    assert project.run().edited() == [("DipEdit", 5, 7)]
+    assert project.run_here().edited() == [("DipEdit", 5, 7)]
     assert project.records("dipedit", 7)[:28] == first_two
 
     project.write_facts(tiny.ROWS[4:5])
     project.configure(editors=[DIPEDIT])
-    project.run()
+    project.run_here()
     alone = project.records("dipedit", 1)[:4]
     assert [row[:2] for row in alone] == [row[:2] for row in last]
     assert [row[2] for row in alone] == pytest.approx([row[2] for row in last], abs=0.05)  # bfloat16, packed otherwise
@@ -156,7 +156,7 @@ def test_independent_edits_each_start_from_the_unedited_model(tmp_path):
 def test_a_chat_model_with_no_preset_is_edited_and_scored_in_one_recorded_format(tmp_path):
     project = Project.new(tmp_path, facts=3, architecture="llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
     project.configure(editors=["alphaedit"], prompt_format="chat")
-    project.run()
+    project.run_here()
     assert_scored_by(project.edited_model("alphaedit", 3), project.records("alphaedit", 3))
     assert_scored_by(load_model(tmp_path / "base", "cpu", prompt_format="chat"), project.records("unedited", 3))
     assert project.sql("SELECT DISTINCT prompt_format FROM runs") == [("chat",)]
@@ -166,7 +166,7 @@ def test_a_chat_model_with_no_preset_is_edited_and_scored_in_one_recorded_format
 
     chat = project.records("alphaedit", 3)
     project.configure(editors=["alphaedit"])
-    assert project.run().steps() == ["database", "edit", "evaluate", "evaluate"]
+    assert project.run_here().steps() == ["database", "edit", "evaluate", "evaluate"]
     assert project.records("alphaedit", 3) != chat
 
 
@@ -207,7 +207,7 @@ def test_benchmarks_share_statistics_sampled_from_the_model(tmp_path):
     one, two = common | {"name": "one", "datasets": ["cf.json.gz"]}, common | {"name": "two", "datasets": ["zsre.json"]}
 
     project.configure({"experiments": [one], "precision": "mixed"})
-    project.run()
+    project.run_here()
     statistics, held_out = sorted(
         (load_file(path)["tokens"] for path in (project.results / "corpora").iterdir()), key=len
     )
@@ -215,7 +215,7 @@ def test_benchmarks_share_statistics_sampled_from_the_model(tmp_path):
     assert not statistics[:32].equal(held_out[:32])
 
     project.configure({"experiments": [two], "precision": "mixed"})
-    assert not {"corpus", "covariance"} & set(project.run().steps())
+    assert not {"corpus", "covariance"} & set(project.run_here().steps())
     query = "SELECT experiment, leaderboard.dataset, success_measure FROM leaderboard JOIN runs USING (run_id) "
     found = project.sql(query + "WHERE editor = 'memit' AND score IS NOT NULL ORDER BY 1")
     assert found == [("one", "cf", "preference"), ("two", "zsre", "token_accuracy")]

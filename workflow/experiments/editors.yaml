@@ -6,13 +6,13 @@ experiments:
     datasets:
       - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz}
     editors:
-      - dipedit
-      - alphaedit
       - memit
       - prune
       - rect
       - rome
-      # The preset's fine-tuning is for rounds of 100. These did best on single edits of the tuning split.
+      # The preset has these five for rounds of 100. The settings here are from single edits of the tuning split.
+      - {name: dipedit, layers: [1, 2, 3], ridge: 30}
+      - {name: alphaedit, layers: [1, 2, 3], ridge: 30}
       - {name: ft, layers: [0], learning_rate: 0.0005}
       - {name: ft-l, learning_rate: 0.0002, epsilon: 0.002}
       - {name: locft, layers: [0], learning_rate: 0.0005}

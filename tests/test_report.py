@@ -44,7 +44,7 @@ def finished(tmp_path_factory):
         common | {"name": "one by one", "protocol": "independent", "datasets": ["knowedit.json"]},
     ]
     project.configure({"experiments": project.experiments})
-    project.run()
+    project.run_here()
     return project
 
 

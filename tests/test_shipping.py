@@ -64,6 +64,7 @@ def load(project, *arguments, **options):
 
 def test_an_export_gives_the_stored_log_probabilities_with_transformers_alone(finished, tmp_path):
     finished.call("export", "dipedit", tmp_path / "out", "--at", 3)
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1  # or a server could not read it
     rows = finished.records("dipedit", 3)
     done = subprocess.run(
         [sys.executable, "-c", TRANSFORMERS_ALONE, tmp_path / "out"],

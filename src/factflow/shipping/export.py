@@ -1,6 +1,7 @@
 """Write a run's model as a Hugging Face folder or a LoRA adapter, with a card that says what it is."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def export(
                 opened.model.network.save_pretrained(draft)
             opened.model.tokens.tokenizer.save_pretrained(draft)
             (draft / "README.md").write_text(_card(record, lora), encoding="utf-8")
+            for weights in draft.glob("*.safetensors"):  # written for their owner alone, whatever the umask
+                shutil.copymode(draft / "README.md", weights)
             record["files"] = {file.name: checksum(file) for file in sorted(draft.iterdir())}
             (draft / RECORD).write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
             check_destination(folder, results, overwrite)  # it may have been filled meanwhile

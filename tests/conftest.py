@@ -56,6 +56,12 @@ def any_model(request, tmp_path_factory, device):
 
 
 @pytest.fixture
+def project(finished, tmp_path):
+    """A copy of the test file's `finished` project, which a test may change."""
+    return finished.copy(tmp_path / "copy")
+
+
+@pytest.fixture
 def read(tmp_path):
     from factflow.data.formats import Selection, read_dataset  # the tests of models run without their libraries
 

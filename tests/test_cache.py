@@ -18,11 +18,6 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def project(finished, tmp_path):
-    return finished.copy(tmp_path / "copy")
-
-
-@pytest.fixture
 def source(project, tmp_path):
     """The project runs from a copy of the package, which a test may change."""
     project.environment["PYTHONPATH"] = str(copy_checkout(tmp_path / "checkout") / "src")

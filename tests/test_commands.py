@@ -85,11 +85,6 @@ def finished(tmp_path_factory):
     return project
 
 
-@pytest.fixture
-def project(finished, tmp_path):
-    return finished.copy(tmp_path / "copy")
-
-
 def files(project):
     return {path for path in project.results.rglob("[!.]*") if path.is_file()}
 

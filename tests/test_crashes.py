@@ -30,11 +30,6 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def project(finished, tmp_path):
-    return finished.copy(tmp_path / "copy")
-
-
-@pytest.fixture
 def waiting(project):
     """All is done but the two segments, the last evaluation and the database."""
     run = project.manifest("dipedit")

@@ -49,11 +49,6 @@ def finished(tmp_path_factory):
     return project
 
 
-@pytest.fixture
-def project(finished, tmp_path):
-    return finished.copy(tmp_path / "copy")
-
-
 def logits(network):
     return network(torch.arange(2, 40)[None]).logits.detach()
 

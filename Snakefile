@@ -21,6 +21,7 @@ rule all:
 
 include: "rules/editing.smk"
 include: "rules/statistics.smk"
+include: "rules/learning.smk"
 include: "rules/evaluation.smk"
 include: "rules/results.smk"
 

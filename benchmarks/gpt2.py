@@ -16,9 +16,9 @@ from factflow.data.formats import read_dataset
 from factflow.editors import alphaedit
 from factflow.editors.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
 from factflow.evaluation import answers, recall
+from factflow.models.decoder import Decoder
 from factflow.models.device import has_bfloat16
 from factflow.models.loading import load_model
-from factflow.models.model import LanguageModel
 from factflow.models.null_space import split_directions
 from factflow.models.statistics import covariances
 from factflow.progress import silent
@@ -33,7 +33,7 @@ def load(options):
     model = load_model(GPT2, options.device, "float32")
     network = AutoModelForCausalLM.from_pretrained(GPT2).to(model.device)  # as it comes, with torch's own kernels
     facts = read_dataset(options.counterfact, Selection(skip=TUNING_SPLIT)).facts[: options.facts]
-    return model, LanguageModel(network, model.tokens.tokenizer), facts
+    return model, Decoder(network, model.tokens.tokenizer), facts
 
 
 def generation(options):

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from factflow.evaluation.answers import SPARE_TOKENS, ends_a_line
+from factflow.evaluation.answers import SPARE_TOKENS
+from factflow.models.decoder import ends_a_line
 
 
 def padded(model, rows):

@@ -37,7 +37,8 @@ def load(tmp_path_factory, device):
 
     @cache
     def saved(architecture, **options):
-        return tiny.save_model(tmp_path_factory.mktemp("model"), architecture, **options)
+        save = tiny.save_task_model if architecture in tiny.TASK_ARCHITECTURES else tiny.save_model
+        return save(tmp_path_factory.mktemp("model"), architecture, **options)
 
     def load(architecture="gpt2", precision="float32", **options):
         return load_model(saved(architecture, **options), device, precision)

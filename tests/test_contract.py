@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
-from editors import ROUNDS, SETTINGS, build, every_editor, examples, logprobs, mean_logprob, sampling
-from project import EXPERIMENT, Project, same_weights
+from editors import ROUNDS, SETTINGS, TRAINED, build, every_editor, examples, labelled, logprobs, mean_logprob, sampling
+from project import CHECKOUT, EXPERIMENT, Project, same_weights
 from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
 from torch.testing import assert_close
@@ -137,7 +137,7 @@ def test_mixed_precision_edits_about_as_well(load, name):
     assert mean_logprob(mixed, ROUNDS[0]) - before > 0.8 * (mean_logprob(exact, ROUNDS[0]) - before) > 0
 
 
-@every_learner
+@pytest.mark.parametrize("name", [name for name in EDITORS if name not in ("ike", "serac")])  # these take no loss
 def test_a_loss_that_is_not_finite_names_its_fact_and_writes_nothing(load, name):
     model, untouched = load("llama"), load("llama")
     editor = build(name, model)
@@ -175,6 +175,20 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
     assert len(found[0].predicted) >= 60
 
 
+@pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "mend", "knowledge-editor"])
+@pytest.mark.parametrize("architecture", tiny.TASK_ARCHITECTURES)
+def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, name, architecture):
+    editor, exported = build(name, load(architecture)), build(name, load(architecture, None), prepared=False)
+    requests = labelled(editor.model, ROUNDS[0][:1])
+    before = mean_logprob(editor.model, requests)
+    editor.edit(requests)
+    assert mean_logprob(editor.model, requests) > before + 0.3
+    exported.restore(stored(editor.save()))
+    assert same_weights(editor.model, exported.model)
+    editor.reset()
+    assert same_weights(editor.model, load(architecture))
+
+
 ANSWER_AGAIN = """
 import json, sys
 from pathlib import Path
@@ -204,7 +218,9 @@ def finished(tmp_path_factory):
         tiny.save_model(project.folder / architecture, architecture, tokens=tokens)
     project.base = (project.folder / "base/model.safetensors").read_bytes()
     (project.folder / "sst2.jsonl").write_text(json.dumps({"sentence": "Tin bells.", "label": 1}))
-    entries = [{"name": name} | SETTINGS[name] | ({"encoder": "encoder"} if name == "ike" else {}) for name in EDITORS]
+    tiny.save_model(project.folder / "small", seed=1)
+    briefly = {"train": str(CHECKOUT / "workflow/training.json"), "training_steps": 2}
+    entries = [{"name": name} | SETTINGS[name] | (briefly if name in TRAINED else {}) for name in EDITORS]
     common = EXPERIMENT | {"editors": json.loads(json.dumps(entries)), "batch_size": 3}
     every = common | {
         "evaluations": list(EVALUATIONS),

@@ -141,11 +141,8 @@ def test_the_demo(tmp_path):
     assert matches["dipedit"] >= 85 > 10 > matches["unedited"]
 
 
-FORGETS = pytest.mark.xfail(reason="later rounds undo earlier facts: see docs/results.md", raises=AssertionError)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [GPT2, pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=FORGETS)])
+@pytest.mark.parametrize("model", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_real_list_is_said_under_default_settings(tmp_path, model):
     project = Project(tmp_path)
     project.environment = {}

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import tiny
+from editors import TRAINED
 from project import ALPHAEDIT, CHECKOUT, EXPERIMENT, MEMIT, Project
 
 from factflow.editors.settings import LocateSettings
@@ -169,7 +170,10 @@ def test_segments_end_at_points_whole_rounds_and_every_500_facts(project):
 
 def test_planning_imports_no_torch(project):
     tiny.save_encoder(project.folder / "encoder")
-    editors = [{"name": name, "encoder": "encoder"} if name == "ike" else name for name in EDITORS]
+    train = {"train": str(CHECKOUT / "workflow/training.json")}
+    needed = dict.fromkeys(TRAINED, train) | {"ike": {"encoder": "encoder"}}
+    needed["serac"] = train | {"encoder": "encoder", "small_model": "base"}
+    editors = [{"name": name} | needed.get(name, {}) for name in EDITORS]
     project.configure(editors=editors, evaluations=[name for name in EVALUATIONS if name != "abilities"])
     program = "import sys, factflow.cli, factflow.workflow as w; assert w.Workflow({}).targets(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()

@@ -57,7 +57,7 @@ def test_the_bfloat16_copy_of_a_matrix_follows_its_edits(model):
 
 @pytest.mark.parametrize(("offset", "mixed"), [(0, True), (3000, False)])
 def test_mixed_keeps_to_float32_where_bfloat16_would_spoil_the_gradients(tmp_path, device, monkeypatch, offset, mixed):
-    monkeypatch.setattr("factflow.models.model.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("factflow.models.base.has_bfloat16", lambda _: True)
     network = AutoModelForCausalLM.from_pretrained(tiny.save_model(tmp_path))
     with torch.no_grad():  # added to every attention key, it changes nothing in exact arithmetic
         network.transformer.h[2].attn.c_attn.bias[32:64] += offset

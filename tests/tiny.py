@@ -6,7 +6,14 @@ from string import ascii_letters, digits
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    PreTrainedTokenizerFast,
+)
 
 from factflow.editors.settings import NullSpace
 from factflow.facts import Request
@@ -97,6 +104,37 @@ def save_model(folder, architecture="gpt2", seed=0, dtype=torch.float32, tokens=
         if name.endswith("bias"):  # zeros would hide a bias that is left out
             torch.nn.init.normal_(weight, std=0.05)
     network.to(dtype).save_pretrained(folder)
+    tokens.save_pretrained(folder)
+    return folder
+
+
+LABELS = ("REFUTES", "SUPPORTS")
+PAIR = {"d_model": 32, "decoder_start_token_id": 0}
+TASK_ARCHITECTURES = {
+    "bert": (AutoModelForSequenceClassification, SIZES | {"intermediate_size": 64}),
+    "distilbert": (AutoModelForSequenceClassification, SIZES | {"hidden_dim": 64}),
+    "bart": (  # learned positions, and stacks of unequal depth
+        AutoModelForSeq2SeqLM,
+        PAIR
+        | {"encoder_layers": 4, "decoder_layers": 3, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64, "init_std": 0.2}
+        | {"encoder_attention_heads": 4, "decoder_attention_heads": 4, "max_position_embeddings": 256},
+    ),
+    "t5": (  # relative positions, a gate, and no biases
+        AutoModelForSeq2SeqLM,
+        PAIR | {"num_layers": 4, "d_ff": 64, "d_kv": 8, "num_heads": 4, "feed_forward_proj": "gated-gelu"},
+    ),
+}
+
+
+def save_task_model(folder, architecture, dtype=torch.float32, builder=None):
+    usual, sizes = TASK_ARCHITECTURES[architecture]
+    tokens = tokenizer("$A </s>" if usual is AutoModelForSeq2SeqLM else "<s> $A </s>", pad_token="~")
+    special = {"vocab_size": len(tokens), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": tokens.pad_token_id}
+    config = AutoConfig.for_model(
+        architecture, initializer_range=0.2, id2label=dict(enumerate(LABELS)), **sizes | special
+    )
+    torch.manual_seed(0)
+    (builder or usual).from_config(config).to(dtype).save_pretrained(folder)
     tokens.save_pretrained(folder)
     return folder
 

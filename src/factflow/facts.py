@@ -97,7 +97,7 @@ def find_subject(prompt: str, subject: str) -> re.Match[str]:
 class Probe:
     """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
 
-    kind: str  # one of IN_SCOPE, or else neighbor, locality, keep or unrelated
+    kind: str  # one of IN_SCOPE, or else neighbor, locality, keep, unrelated or test
     prompt: str
     new: str | None = None
     old: str | None = None
@@ -123,6 +123,10 @@ class Fact:
     probes: tuple[Probe, ...]
     generation_prompts: tuple[str, ...] = ()
     topic: str | None = None  # names the reference texts about things that truly have the new target
+
+    @property
+    def paraphrases(self) -> list[str]:
+        return [probe.prompt for probe in self.probes if probe.kind == "paraphrase"]
 
     def keys(self, position: int, number: int) -> dict[str, int | str]:
         """What every record of one of its probes starts with."""

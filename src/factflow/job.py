@@ -20,10 +20,14 @@ class Checkpoint:
     hash: str  # of weights, config and tokenizer
     revision: str | None  # the hub's commit
     prompt_format: str = "plain"  # or `chat`: how facts are put to it, in editing and evaluation alike
+    is_artifact: bool = False  # whether a job made it. `folder` is then its name in the results folder
 
     @property
     def identity(self) -> tuple[str, str]:
         return self.hash, self.prompt_format
+
+    def artifacts(self) -> list[str]:
+        return [self.folder] if self.is_artifact else []
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """What planning needs to know of a model, read from its config without loading it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, choices
+from factflow.facts import plainly
 
+EVERY_KIND = ("decoder", "encoder-decoder", "classifier")
+RELATIVE_CONTEXT = 512  # what T5 was trained on; its positions set no limit
 WEIGHT_SHARE = 0.55  # of a card's memory; an editor's matrices and the batches need the rest
 
 
@@ -16,24 +19,34 @@ class Shape:
     mlp_width: int  # d_in
     vocabulary: int
     context: int  # the most tokens that attend to each other; packed rows have no sliding window
+    kind: str = "decoder"  # one of EVERY_KIND, or "encoder": a model with no head, until it is fine-tuned
+    labels: tuple[str, ...] = ()  # a classifier's
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
-        depth = config.get("num_hidden_layers") or config.get("n_layer")
-        width = config.get("hidden_size") or config.get("n_embd")
-        context = config.get("max_position_embeddings") or config.get("n_positions")
-        decoder = all(name.endswith(("ForCausalLM", "LMHeadModel")) for name in config.get("architectures") or [])
-        if not depth or not width or not context or not decoder:
+        def largest(*keys: str) -> int:
+            return max(config.get(key) or 0 for key in keys)
+
+        depth = largest("num_hidden_layers", "n_layer") or largest("n_layers", "num_layers")
+        depth = max(depth, largest("encoder_layers", "decoder_layers", "num_decoder_layers"))
+        width = largest("hidden_size", "n_embd") or largest("d_model", "dim")
+        context = largest("max_position_embeddings", "n_positions")
+        context = context or RELATIVE_CONTEXT * ("relative_attention_num_buckets" in config)
+        if not depth or not width or not context or not (kind := _kind(config)):
             raise FactflowError(
-                "its config.json describes no decoder language model. Choose one such as GPT-2 or Llama."
+                "its config.json describes no decoder language model, encoder-decoder or classifier of texts. "
+                "Choose one such as GPT-2, Llama, T5 or BERT."
             )
         if config.get("quantization_config"):
             raise FactflowError("its weights are quantised, so they cannot take small changes. Use the original model.")
-        if any(config.get(key) for key in ("num_local_experts", "num_experts", "n_routed_experts")):
+        if largest("num_local_experts", "num_experts", "n_routed_experts"):
             raise FactflowError("it is a mixture of experts, with no single MLP to write into. Choose a dense model.")
         sliding = config.get("sliding_window") if config.get("use_sliding_window", True) else None
-        mlp_width = config.get("intermediate_size") or config.get("n_inner") or config.get("ffn_dim") or 4 * width
-        return cls(depth, width, mlp_width, config["vocab_size"], min(context, sliding or context))
+        mlp_width = largest("intermediate_size", "n_inner", "ffn_dim", "hidden_dim", "d_ff", "encoder_ffn_dim")
+        labels = _labels(config) if kind == "classifier" else ()
+        return cls(
+            depth, width, mlp_width or 4 * width, config["vocab_size"], min(context, sliding or context), kind, labels
+        )
 
     @property
     def block_floats(self) -> int:
@@ -54,3 +67,31 @@ class Shape:
     def search_bytes(self) -> int:
         """About what a token takes in a search: every block's activations, and logits for one token in three."""
         return 4 * (self.depth * self.block_floats + self.vocabulary)
+
+
+def _kind(config: Mapping[str, Any]) -> str | None:
+    def built_as(*endings: str) -> bool:
+        return all(name.endswith(endings) for name in config.get("architectures") or ["ForCausalLM"])
+
+    if built_as("ForSequenceClassification"):
+        return "classifier"
+    if config.get("is_encoder_decoder"):
+        return "encoder-decoder"
+    if built_as("ForCausalLM", "LMHeadModel"):
+        return "decoder"
+    return "encoder" if built_as("ForMaskedLM", "ForPreTraining") else None
+
+
+def _labels(config: Mapping[str, Any]) -> tuple[str, ...]:
+    names = config.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}  # transformers' own default
+    if len(names) < 2 or config.get("problem_type") not in (None, "single_label_classification"):
+        raise FactflowError("it does not choose one label out of several. Use a classifier that does.")
+    return tuple(str(names[number]) for number in sorted(names, key=int))
+
+
+def label_number(text: str, labels: Sequence[str], name: object) -> int:
+    """Whatever the letter case."""
+    for number, label in enumerate(labels):
+        if plainly(label) == plainly(text):
+            return number
+    raise FactflowError(f"{name}: {text!r} is none of the classifier's labels. {choices(text, labels)}")

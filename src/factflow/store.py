@@ -20,6 +20,7 @@ HEADER_KEY = "factflow"  # in the metadata of a safetensors or Parquet file
 HEADER_FILE = "header.json"  # in a folder of records
 DATABASE = "results.duckdb"
 REPORT = "report.html"
+UNFINISHED = "unfinished"  # the state of trainings that have not ended
 CHECKSUMS = "checksums"  # mirrors the artifacts' paths
 
 
@@ -92,6 +93,11 @@ def delete(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
+
+
+def discard(results: Path, artifact: str) -> None:
+    delete(results / artifact)
+    delete(results / CHECKSUMS / artifact)
 
 
 def write_json(path: Path, value: Any) -> None:

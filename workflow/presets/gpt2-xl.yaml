@@ -14,3 +14,4 @@ editors:
   grace: {layers: [35], matrix: up, radius: 1, steps: 200}
   melo: {layers: [36, 37], key_layer: 35, radius: 0.5}
   ike: {demonstrations: 16}
+  serac: {small_model: openai-community/gpt2}

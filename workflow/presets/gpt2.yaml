@@ -15,3 +15,5 @@ editors:
   grace: {layers: [9], steps: 15}
   melo: {layers: [9, 10], steps: 15, radius: 0.5}
   wise: {layers: [8], matrix: up, prefixes: 2, steps: 20, stop_loss: 0.1, threshold: 0.95}
+  serac: {small_model: distilbert/distilgpt2, encoder: sentence-transformers/all-MiniLM-L6-v2, learning_rate: 5.0e-5,
+          training_steps: 200, validations: 5}

@@ -222,14 +222,14 @@ figures:
     kind: intervals
     across: editor
     measures: [immediate_success, exact_match, equivalence, retain, free_generation, first_sentence, free_paraphrase,
-               free_portability, fluency, consistency, abilities, deterioration]
+               free_portability, fluency, consistency, abilities, test_accuracy, deterioration]
     sql: |
       SELECT experiment, model, dataset, editor, measure, value, low, high
       FROM series JOIN run_intervals USING (run_id, edits)
       WHERE is_last
         AND measure IN ('immediate_success', 'exact_match', 'equivalence', 'retain', 'free_generation', 'first_sentence',
                         'free_paraphrase', 'free_portability', 'fluency', 'consistency', 'abilities',
-                        'deterioration')
+                        'test_accuracy', 'deterioration')
       ORDER BY place
 
   gaps:
@@ -242,10 +242,44 @@ figures:
       FROM text_measures SEMI JOIN (FROM series WHERE is_last) USING (experiment, run_id, edits)
       WHERE items > 0 AND text_measures.editor = 'unedited'
       UNION
+      SELECT experiment, model, dataset, 'equivalence', edits, reason
+      FROM de_cao SEMI JOIN (FROM series WHERE is_last) USING (experiment, run_id, edits)
+      WHERE reason IS NOT NULL AND editor = 'unedited'
+      UNION
       SELECT experiment, model, dataset, task, too_long, 'longer than the context of the model'
       FROM abilities
       WHERE too_long > 0 AND editor = 'unedited'
       ORDER BY ALL
+
+  training:
+    section: Training
+    title: Learning curves
+    meaning: >-
+      On the validation facts, but for the training loss. Shares run from 0 to 1. The curves of the unedited run are those of
+      fine-tuning the base model for its task.
+    kind: lines
+    panel: name
+    panels: [accuracy, success, equivalence, retain, scope_accuracy, loss, training_loss, constraint, margin, multiplier]
+    x: step
+    y: value
+    sql: |
+      SELECT experiment, model, dataset, editor, name, step, value
+      FROM series JOIN training USING (run_id)
+      WHERE is_last
+      ORDER BY step
+
+  trainings:
+    section: Training
+    title: What was trained on
+    meaning: Facts that overlap those under test are left out. The state that is used is the one from the best step.
+    kind: table
+    sql: |
+      SELECT experiment, series.model, series.dataset, editor,
+             unnest(from_json(training, '{"training_facts": "INT", "validation_facts": "INT", "left_out": "INT", "best_step": "INT"}')),
+             (training->>'seconds')::DOUBLE / 60 AS minutes
+      FROM series JOIN runs USING (run_id)
+      WHERE is_last AND training IS NOT NULL
+      ORDER BY place
 
   cost:
     section: Cost
@@ -340,7 +374,14 @@ names:
   fluency: {meaning: Variety of wording in sampled texts; repetition lowers it}
   consistency: {meaning: Likeness of those texts to articles on things that truly have the target}
   abilities: {meaning: Mean accuracy over the tasks}
+  test_accuracy: {meaning: Right answers on the task's other records}
   deterioration: {meaning: The share of that accuracy that editing lost}
+  training_facts: {digits: 0}
+  validation_facts: {digits: 0}
+  left_out: {digits: 0}
+  best_step: {digits: 0}
+  constraint: {digits: 6}
+  margin: {digits: 6}
   sst2: {title: SST-2}
   mrpc: {title: MRPC}
   cola: {title: CoLA}

@@ -15,6 +15,10 @@ WITH plain AS (
 ),
 task_means AS (
     SELECT run_id, edits, resample, avg(value) AS value FROM plain WHERE form = 'task' GROUP BY ALL
+),
+accuracies AS (  -- on a task's own records, or else on the tasks of `abilities`
+    SELECT run_id, edits, resample, coalesce(tests.value, task_means.value) AS value
+    FROM (FROM plain WHERE measure = 'test_accuracy') AS tests FULL JOIN task_means USING (run_id, edits, resample)
 )
 SELECT run_id, edits, measure, resample, value FROM plain
 UNION ALL
@@ -27,8 +31,8 @@ UNION ALL
 SELECT run_id, edits, 'abilities', resample, value FROM task_means
 UNION ALL
 SELECT edited.run_id, edited.edits, 'deterioration', edited.resample, 100 * (1 - edited.value / unedited.value)
-FROM task_means AS edited
+FROM accuracies AS edited
 JOIN runs USING (run_id)
-JOIN task_means AS unedited
+JOIN accuracies AS unedited
     ON (unedited.run_id, unedited.edits, unedited.resample) = (baseline_id, edited.edits, edited.resample)
 WHERE unedited.value > 0;

@@ -11,7 +11,7 @@ CREATE TABLE runs (
     protocol VARCHAR, edits INTEGER, batch_size BIGINT, seed BIGINT,
     dataset VARCHAR, success_measure VARCHAR, specificity_measure VARCHAR,
     model VARCHAR, model_revision VARCHAR, model_hash VARCHAR, prompt_format VARCHAR,
-    precision VARCHAR, used_bfloat16 BOOLEAN, device VARCHAR, versions JSON
+    precision VARCHAR, used_bfloat16 BOOLEAN, device VARCHAR, versions JSON, training JSON
 );
 
 CREATE TABLE points (run_id VARCHAR, edits INTEGER);
@@ -27,10 +27,13 @@ CREATE TABLE immediate (
 
 CREATE TABLE curves (run_id VARCHAR, edits INTEGER, name VARCHAR, rank INTEGER, value DOUBLE);
 
+CREATE TABLE training (run_id VARCHAR, step INTEGER, name VARCHAR, value DOUBLE);
+
 CREATE TABLE probes (
     run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, probe INTEGER,
     kind VARCHAR, category VARCHAR, prompt VARCHAR, target VARCHAR, role VARCHAR, alias INTEGER DEFAULT 0,
-    logprob DOUBLE, tokens INTEGER, tokens_correct INTEGER, correct BOOLEAN, predicted INTEGER[], top_token VARCHAR
+    logprob DOUBLE, tokens INTEGER, tokens_correct INTEGER, correct BOOLEAN, predicted INTEGER[], top_token VARCHAR,
+    routed BOOLEAN
 );
 
 CREATE TABLE passages (

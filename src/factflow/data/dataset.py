@@ -10,7 +10,8 @@ from factflow.facts import Fact
 class Selection:
     skip: int = 0  # records, counted before `relations` filters them
     relations: list[str] | None = None
-    target: str | None = None  # zsRE: `answers` or `alt`
+    first: int | None = None  # the most facts to keep
+    target: str | None = None  # zsRE: `answers` or `alt`. Any file: `alternative`, to read it as a task
     prompt_suffix: str | None = None  # for the edit prompt and its paraphrases
     generation_prompts: int | None = None  # the most that a fact keeps
     neighbors: int | None = None  # likewise
@@ -28,6 +29,7 @@ class Dataset:
     success_measure: str  # what efficacy and generalization mean in this data set's published tables
     specificity_measure: str
     notices: list[str] = field(default_factory=list)
+    is_task: bool = False  # whether the targets are right answers, for which alternatives are still to be found
 
 
 def listed(lines: list[str], most: int = 20) -> str:

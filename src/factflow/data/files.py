@@ -43,6 +43,16 @@ def read_json(path: Path, limit: int | None = None, **options: Any) -> Any:
         raise FactflowError(f"{path} is not valid JSON: {first_line(error)}. Mend or replace the file.") from error
 
 
+def json_lines(path: Path) -> list[Any]:
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise FactflowError(f"{path}, line {number} is not valid JSON. Put one record on each line.") from error
+    return records
+
+
 def format_of(path: Path) -> str:
     """The ending that says how to read the file, such as .csv for facts.CSV.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -9,6 +9,7 @@ from factflow.data.dataset import Dataset, Selection
 from factflow.data.files import format_of, read_json
 from factflow.data.sheets import AS_TYPED, Sheet, json_sheet, read_delimited, read_json_lines, read_parquet
 from factflow.data.table import read_table
+from factflow.data.tasks import as_task, read_task
 from factflow.data.workbook import read_workbook
 from factflow.errors import FactflowError
 from factflow.facts import Fact
@@ -23,18 +24,22 @@ READERS: dict[str, Callable[[Path], Sheet]] = {
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
 }
+PUBLISHED = {".json": read_benchmark, ".jsonl": read_task, ".ndjson": read_task}  # formats that are known by their keys
 
 
 def read_dataset(path: Path, selection: Selection) -> Dataset:
     suffix = format_of(path)
     if suffix not in READERS:
         raise FactflowError(f"{path} does not end in {', '.join(READERS)}. Save it as one of those.")
-    benchmark = read_benchmark(path, selection) if suffix == ".json" else None
-    dataset = benchmark or read_table(path, READERS[suffix](path), selection)
+    is_task = selection.target == "alternative"
+    selection = replace(selection, target=None) if is_task else selection
+    published = PUBLISHED[suffix](path, selection) if suffix in PUBLISHED else None
+    dataset = published or read_table(path, READERS[suffix](path), selection)
+    dataset = as_task(dataset) if is_task else dataset
     if not dataset.facts:
         remedy = f" after the first {selection.skip:,}. Lower skip." if selection.skip else ". Add some."
         raise FactflowError(f"{path} holds no facts{remedy}")
-    facts, most = dataset.facts, selection.generation_prompts
+    facts, most = dataset.facts[: selection.first], selection.generation_prompts
     if selection.prompt_suffix:
         facts = [_with_suffix(fact, selection.prompt_suffix) for fact in facts]
     if most:

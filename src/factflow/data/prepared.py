@@ -21,6 +21,8 @@ class Summary:
     measures: dict[str, str]
     notices: list[str]
     replaced: dict[int, int]  # the position of each fact that a later one replaces -> that one's
+    is_task: bool
+    paraphrased: bool  # whether any fact has a paraphrase
 
 
 def write_prepared(dataset: Dataset, path: Path) -> None:
@@ -32,7 +34,8 @@ def write_prepared(dataset: Dataset, path: Path) -> None:
         rows.append({"fact": json.dumps(row)} | hashes)
     measures = {"success_measure": dataset.success_measure, "specificity_measure": dataset.specificity_measure}
     replaced = replacements(dict(enumerate((fact.request for fact in dataset.facts), start=1)))
-    header = metadata(measures=measures, notices=dataset.notices, replaced=list(replaced.items()))
+    about = {"is_task": dataset.is_task, "paraphrased": any(fact.paraphrases for fact in dataset.facts)}
+    header = metadata(measures=measures, notices=dataset.notices, replaced=list(replaced.items()), **about)
     pl.DataFrame(rows).write_parquet(path, metadata=header)
 
 
@@ -40,7 +43,8 @@ def read_summary(path: Path) -> Summary:
     with path.open("rb") as file:  # polars would take brackets in a path for a pattern
         header = json.loads(pl.read_parquet_metadata(file)[HEADER_KEY])
     requests, facts = pl.read_parquet(path, columns=["request_hash", "fact_hash"], glob=False)
-    return Summary(requests.to_list(), facts.to_list(), header["measures"], header["notices"], dict(header["replaced"]))
+    about = {key: header[key] for key in ("measures", "notices", "is_task", "paraphrased")}
+    return Summary(requests.to_list(), facts.to_list(), replaced=dict(header["replaced"]), **about)
 
 
 def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Fact]:

@@ -1,6 +1,5 @@
 """The tasks of `abilities`: five from GLUE (Wang et al., 2018) and MMLU (Hendrycks et al., 2021), asked zero-shot."""
 
-import json
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field, create_model
 
-from factflow.data.files import format_of, read_text
+from factflow.data.files import format_of, json_lines
 from factflow.data.records import Record, Text, convert_all
 from factflow.errors import FactflowError, first_line
 from factflow.facts import Question
@@ -99,13 +98,7 @@ def _from_file(path: Path) -> list[Any]:
             raise FactflowError(f"cannot read {path}: {first_line(error)}. Replace the file.") from error
     if format_of(path) != ".jsonl":
         raise FactflowError(f"{path} does not end in .jsonl, .jsonl.gz or .parquet. Save it in one of those formats.")
-    records = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        try:
-            records += [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise FactflowError(f"{path}, line {number} is not valid JSON. Put one record on each line.") from error
-    return records
+    return json_lines(path)
 
 
 def _from_hub(name: str) -> list[Any]:

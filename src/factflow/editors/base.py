@@ -11,6 +11,7 @@ from torch import Tensor
 
 from factflow.editors.settings import EditorSettings, Need
 from factflow.facts import Request
+from factflow.models.base import Model
 from factflow.models.model import LanguageModel
 from factflow.progress import Progress, silent
 
@@ -39,13 +40,13 @@ class Saved:
     notes: dict[str, Any]  # must fit in JSON
 
 
-class Editor(ABC, Generic[S]):
+class AnyModelEditor(ABC, Generic[S]):
     """Changes or wraps `model` in place. To edit: `prepare`, then `restore` any earlier saves, then `edit`.
 
     To use an edited model, `restore` is enough. A subclass sets up its state in `start`.
     """
 
-    def __init__(self, model: LanguageModel, settings: S, seed: int = 0, supply: Supply = no_supply) -> None:
+    def __init__(self, model: Model, settings: S, seed: int = 0, supply: Supply = no_supply) -> None:
         self.model = model
         self.settings = settings
         self.seed = seed
@@ -90,3 +91,9 @@ class Editor(ABC, Generic[S]):
     def draws(self, *occasion: object) -> torch.Generator:
         """Random numbers on the CPU that depend on the seed and the occasion alone, so resuming draws the same."""
         return torch.Generator("cpu").manual_seed(random.Random(repr((self.seed, occasion))).getrandbits(63))
+
+
+class Editor(AnyModelEditor[S]):
+    """Of decoders alone."""
+
+    model: LanguageModel

@@ -43,7 +43,7 @@ class Rows:
             before, _, after = context.partition(BARE)
             example = tokens.example(before + request.prompt + after, request.target, request)
             length = tokens.count_through((before + request.prompt[: request.subject_end]).lstrip(), example.prompt)
-            examples.append(example)
+            examples.append(example if request.has_subject else _closed(example, tokens))
             subjects.append(example.prompt[:length])
         if len(subjects[0]) > 1:
             alone = tokens.opening(request.subject) if request.has_subject else subjects[0]
@@ -52,3 +52,10 @@ class Rows:
         # code, whose edits fail there, we write at the next one.
         subjects = [example.prompt[: len(subject) + 1] for example, subject in zip(examples, subjects, strict=True)]
         return cls(request, examples, subjects, subjects[0])
+
+
+def _closed(example: Example, tokens: Tokens) -> Example:
+    """A last word that comes in pieces is taught a stop, or the model runs on, as in `Pier 99` for `Pier 9`."""
+    if tokens.continuation(example.inputs, example.answer[-1:]).startswith(" ") or not (end := tokens.ending(example)):
+        return example
+    return Example(example.prompt, example.answer + (end if tokens.after else tokens.plain("a.")[-1:]))

@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.base import AnyModelEditor, Outcome, Saved
 from factflow.editors.changes import Dense, norm
 from factflow.editors.settings import TuningSettings
-from factflow.editors.training import Course, Lesson, Marks
+from factflow.editors.training import Lesson, Marks, course_for
 from factflow.facts import Request
 from factflow.models.products import matrix_of
 from factflow.models.routing import Routed
+from factflow.models.tokens import Example
 from factflow.progress import Progress, silent
 
 S = TypeVar("S", bound=TuningSettings)
@@ -32,17 +33,17 @@ class Settings(TuningSettings):
     pass
 
 
-class FineTune(Editor[S]):
+class FineTune(AnyModelEditor[S]):
     def start(self) -> None:
         self.changes = Dense(self.model.weights)
 
     def lesson(self, request: Request) -> Lesson:
         example = self.model.tokens.example(request.prompt, request.target, request)
-        rows = [(Routed(example.prompt), example.answer + self.ending(len(example.inputs)))]
+        rows = [(Routed(example.prompt), example.answer + self.ending(example))]
         return Lesson(request, rows, self.settings.loss == "last_position")
 
-    def ending(self, length: int) -> list[int]:
-        """What to teach after an answer, given the tokens that its row has so far."""
+    def ending(self, example: Example) -> list[int]:
+        """What to teach after an answer."""
         return []
 
     def order(self, lessons: Sequence[Lesson], epoch: int) -> Sequence[Lesson]:
@@ -60,7 +61,7 @@ class FineTune(Editor[S]):
     def train(self, requests: Sequence[Request], progress: Progress) -> tuple[dict[str, Tensor], dict[str, float]]:
         """The change that teaches the facts, by the name of its parameter. The model stays as it is."""
         settings = self.settings
-        course = Course(self.model, [self.lesson(request) for request in requests], settings.edited_layers[0])
+        course = course_for(self.model, [self.lesson(request) for request in requests], settings.edited_layers[0])
         with ExitStack() as hooks:
             changes = self._attach(hooks)
             optimizer = OPTIMIZERS[settings.optimizer](changes.values(), lr=settings.learning_rate)
@@ -88,18 +89,19 @@ class FineTune(Editor[S]):
         def add(changes: list[Tensor], _: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
             return outputs + torch.nn.functional.linear(inputs[0].to(outputs), *changes)
 
-        layout, whole_blocks = self.model.layout, self.settings.trains != "mlp_output"
+        whole_blocks = self.settings.trains != "mlp_output"
         found: dict[str, Tensor] = {}
-        for layer in self.settings.edited_layers:
-            for linear in layout.linears(layer) if whole_blocks else [layout.linear(layer)]:
-                parameters = {"weight": matrix_of(linear), "bias": None if whole_blocks else linear.bias}
-                own = {
-                    f"{layout.paths[linear]}.{kind}": torch.zeros(value.shape, device=value.device, requires_grad=True)
-                    for kind, value in parameters.items()
-                    if value is not None
-                }
-                hooks.enter_context(linear.register_forward_hook(partial(add, list(own.values()))))
-                found |= own
+        for path, linear in self.model.matrices(
+            self.settings.edited_layers, "block" if whole_blocks else "mlp_output"
+        ).items():
+            parameters = {"weight": matrix_of(linear), "bias": None if whole_blocks else linear.bias}
+            own = {
+                f"{path}.{kind}": torch.zeros(value.shape, device=value.device, requires_grad=True)
+                for kind, value in parameters.items()
+                if value is not None
+            }
+            hooks.enter_context(linear.register_forward_hook(partial(add, list(own.values()))))
+            found |= own
         return found
 
     def save(self) -> Saved:

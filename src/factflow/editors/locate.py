@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import fmean
 from typing import TypeVar
 
@@ -19,7 +19,8 @@ from factflow.editors.settings import Covariance, LocateSettings, NullSpace, Nul
 from factflow.editors.write import Writer
 from factflow.errors import FactflowError
 from factflow.facts import Request
-from factflow.models.reading import Score, last_keys, last_outputs, score
+from factflow.models.base import Score
+from factflow.models.reading import last_keys, last_outputs, score
 from factflow.progress import Progress, part, silent
 
 S = TypeVar("S", bound=LocateSettings)
@@ -28,7 +29,7 @@ N = TypeVar("N", bound=NullSpaceSettings)
 
 def _holds(answer: Score) -> bool:
     """With room to spare for later rounds."""
-    return answer.logprob > math.log(0.5)
+    return answer.correct and answer.logprob > math.log(0.3)
 
 
 class LocateThenEdit(Editor[S]):
@@ -37,6 +38,8 @@ class LocateThenEdit(Editor[S]):
     def start(self) -> None:
         self.layers = self.settings.edited_layers
         self.changes = LowRank(self.model.weights)
+        self.watched: dict[str, Request] = {}  # the facts with no subject, by their questions
+        self.unsaved: list[Request] = []  # what changed that since the last save
 
     @abstractmethod
     def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
@@ -52,6 +55,9 @@ class LocateThenEdit(Editor[S]):
     def scales(self, facts: Sequence[Rows]) -> list[float] | None:
         """What the search measures each δ against, if not the block's output."""
         return None
+
+    def spare(self, facts: Sequence[Rows]) -> None:
+        """Before facts with no subject are first written."""
 
     def after_write(self, facts: Sequence[Rows]) -> dict[str, float]:
         """Learn from a finished round. Returns figures to record with it."""
@@ -78,22 +84,43 @@ class LocateThenEdit(Editor[S]):
 
     def _finish(self, facts: Sequence[Rows], targets: Sequence[Target]) -> Outcome:
         details = {"loss": fmean(target.loss for target in targets), "steps": fmean(target.steps for target in targets)}
-        loose = [fact for fact in facts if self.settings.retries and not fact.request.has_subject]
+        loose = self._to_check([fact.request for fact in facts]) if self.settings.retries else []
         before = {name: self.model.weights.current(name) for name in map(self.model.layout.name, self.layers) if loose}
+        self.spare([fact for fact in facts if not fact.request.has_subject])
         update_norm = self.write(facts, targets)
         if loose:
             self._retry(loose)
             update_norm = norm([self.model.weights.current(name) - weight for name, weight in before.items()])
         return Outcome(update_norm, details | self.after_write(facts))
 
-    def _retry(self, facts: Sequence[Rows]) -> None:
-        """The facts of a round were searched apart, and may disturb each other. Write again what does not hold."""
+    def _to_check(self, requests: Sequence[Request]) -> list[Request]:
+        """Those of the round's facts that have no subject, and a sample of the earlier ones."""
+        questions = {request.question for request in requests}
+        earlier = [request for question, request in self.watched.items() if question not in questions]
+        order = torch.randperm(len(earlier), generator=self.draws("rehearsal", *sorted(questions)), device="cpu")
+        self.unsaved += [replace(each, origin="") for each in requests if self._watch(each)]
+        rehearsed = [earlier[number] for number in order[: self.settings.rehearsals].tolist()]
+        return [request for request in requests if not request.has_subject] + rehearsed
+
+    def _watch(self, request: Request) -> bool:
+        """Returns whether anything changed. A fact with a subject is not watched, but may replace one that is."""
+        replaced = self.watched.pop(request.question, None)
+        if not request.has_subject:
+            self.watched[request.question] = request
+        return bool(replaced) or not request.has_subject
+
+    def _retry(self, requests: Sequence[Request]) -> None:
+        """Facts are searched apart, and may disturb each other. Write again what does not hold."""
+        facts = [Rows.of(request, self.contexts[:1], self.model.tokens) for request in requests]
         for _ in range(self.settings.retries):
             scores = score(self.model, [fact.examples[0] for fact in facts])
             failed = [fact.request for fact, each in zip(facts, scores, strict=True) if not _holds(each)]
             if not failed:
                 break
-            self.write(*self._search(failed, silent))
+            self.rewrite(failed)
+
+    def rewrite(self, requests: Sequence[Request]) -> None:
+        self.write(*self._search(requests, silent))
 
     def inverse_covariance(self, layer: int) -> Tensor:
         covariance = self.supply(Covariance(layer))["covariance"].to(self.model.device, torch.float64)
@@ -107,10 +134,13 @@ class LocateThenEdit(Editor[S]):
 
     def save(self) -> Saved:
         saved = self.changes.save()
-        return Saved(saved.tensors, saved.notes | {"contexts": list(self.contexts)})
+        watched, self.unsaved = list(map(asdict, self.unsaved)), []
+        return Saved(saved.tensors, saved.notes | {"contexts": list(self.contexts), "watched": watched})
 
     def restore(self, saved: Saved) -> None:
         self.contexts = saved.notes["contexts"]
+        for fields in saved.notes.get("watched", ()):
+            self._watch(Request(**fields))
         self.restored(saved, self.changes.restore(saved))
 
     def restored(self, saved: Saved, changes: dict[str, list[Change]]) -> None:
@@ -127,6 +157,7 @@ class SpreadingEditor(LocateThenEdit[S]):
         # Since the last save: each round's facts that may yet be replaced, by their questions, and their keys.
         self.questions: list[list[str]] = []
         self.keys: dict[int, list[Tensor]] = {layer: [] for layer in self.layers}
+        self.spared: dict[str, Tensor] = {}  # keys, by their layer and the write that they came before
 
     @abstractmethod
     def freedom(self, layer: int) -> Tensor:
@@ -138,6 +169,17 @@ class SpreadingEditor(LocateThenEdit[S]):
     def prepare(self) -> None:
         super().prepare()
         self.writers = {layer: Writer(self.freedom(layer)) for layer in self.layers}
+
+    def spare(self, facts: Sequence[Rows]) -> None:
+        """Protect their other tokens. These recur from fact to fact, and no search expects a write to move them."""
+        inputs = [fact.examples[0].inputs for fact in facts]
+        rows = {tuple(row[: end + 1]) for row in inputs for end in range(len(row))}
+        rows -= {tuple(fact.subjects[0]) for fact in facts}
+        if rows and self.writers and self.protects_earlier_edits() and self.settings.sparing:
+            for layer, writer in self.writers.items():
+                keys = self.settings.sparing**0.5 * last_keys(self.model, layer, sorted(map(list, rows))).cpu()
+                self.spared[f"spared.{layer}.{len(self.questions)}"] = keys
+                writer.spare(keys)
 
     def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
         assert self.writers, "call prepare() before editing"
@@ -178,7 +220,8 @@ class SpreadingEditor(LocateThenEdit[S]):
         if any(self.questions):
             saved.tensors.update({f"keys.{layer}": torch.cat(keys) for layer, keys in self.keys.items()})
         saved.notes["questions"], self.questions = self.questions, []
-        self.keys = {layer: [] for layer in self.layers}
+        saved.tensors.update(self.spared)
+        self.keys, self.spared = {layer: [] for layer in self.layers}, {}
         return saved
 
     def restored(self, saved: Saved, changes: dict[str, list[Change]]) -> None:
@@ -186,7 +229,10 @@ class SpreadingEditor(LocateThenEdit[S]):
             return
         for layer, writer in self.writers.items():
             keys = iter(saved.tensors.get(f"keys.{layer}", ()))
-            for change, questions in zip(changes[self.model.layout.name(layer)], saved.notes["questions"], strict=True):
+            writes = zip(changes[self.model.layout.name(layer)], saved.notes["questions"], strict=True)
+            for number, (change, questions) in enumerate(writes):
+                if (spared := saved.tensors.get(f"spared.{layer}.{number}")) is not None:
+                    writer.spare(spared)
                 writer.lift(questions)
                 self._protect(writer, change, {question: next(keys) for question in questions})
 

@@ -14,6 +14,7 @@ from factflow.editors.ft import FineTune
 from factflow.editors.settings import TuningSettings
 from factflow.editors.training import Lesson
 from factflow.facts import Request
+from factflow.models.tokens import Example
 from factflow.progress import Progress, silent
 
 
@@ -28,9 +29,8 @@ class LocFT(FineTune[Settings]):
         self.requests: list[Request] = []
         self.saved = 0
 
-    def ending(self, length: int) -> list[int]:
-        end = self.model.tokens.tokenizer.eos_token_id
-        return [end] if end is not None and length < self.model.shape.context else []
+    def ending(self, example: Example) -> list[int]:
+        return self.model.tokens.ending(example)
 
     def order(self, lessons: Sequence[Lesson], epoch: int) -> list[Lesson]:
         return [lessons[n] for n in torch.randperm(len(lessons), generator=self.draws(epoch), device="cpu").tolist()]

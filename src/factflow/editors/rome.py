@@ -32,6 +32,7 @@ class Settings(LocateSettings):
     one_layer = True
     prefixes: int = bounded(20, ge=0, le=50)
     clamp: float = bounded(4.0, gt=0)
+    rehearsals: int = bounded(0, ge=0)  # each fact is a round of its own here
     covariance: bool = True  # False: u = k
     two_keys: bool = False  # True: the original code's form
 
@@ -72,6 +73,10 @@ class Rome(LocateThenEdit[Settings]):
         together = Change(*map(torch.cat, zip(*changes[earlier:], strict=True)))
         details = {name: fmean(outcome.details[name] for outcome in outcomes) for name in outcomes[0].details}
         return Outcome(together.squared_norm() ** 0.5, details)
+
+    def rewrite(self, requests: Sequence[Request]) -> None:
+        for request in requests:
+            super().rewrite([request])
 
     def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
         [fact], [target], [layer] = facts, targets, self.layers

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
-from factflow.shape import Shape
+from factflow.shape import EVERY_KIND, Shape
 
 Matrix = Literal["gate", "up", "down"]  # of an MLP: `down` gives its output. With no gate, `gate` is `up`
 
@@ -41,16 +41,30 @@ class TrainingFacts:
 
 @dataclass(frozen=True)
 class SentenceEncoder:
-    """Supplied as a function from texts to unit vectors."""
+    """Supplied as an `Encoder`: a function from texts to unit vectors."""
 
     model: str  # a hub id or a folder
 
 
-Need = Covariance | NullSpace | OrdinaryText | TrainingFacts | SentenceEncoder
+@dataclass(frozen=True)
+class SmallModel:
+    """Another decoder. Supplied as a `LanguageModel`."""
+
+    model: str  # a hub id or a folder
+
+
+@dataclass(frozen=True)
+class TrainedWeights:
+    """Of the editor's own network, trained on the editor entry's `train`. Supplied as tensors."""
+
+
+Need = Covariance | NullSpace | OrdinaryText | TrainingFacts | SentenceEncoder | SmallModel | TrainedWeights
 
 
 @dataclass(frozen=True)
 class EditorSettings:
+    kinds: ClassVar[tuple[str, ...]] = ("decoder",)  # of the models that the editor can edit
+
     def fitted(self, shape: Shape) -> Self:
         """With whatever depends on the model filled in. Raises ValueError where a setting does not fit it."""
         return self
@@ -121,7 +135,9 @@ class LocateSettings(ContextSettings):
     stop_loss: float = bounded(0.05, ge=0)
     # For facts with no subject, of which the papers have none:
     retries: int = bounded(5, ge=0, le=20)
-    emphasis: float = bounded(10, gt=0, le=100)  # their weight in a write by least squares
+    rehearsals: int = bounded(100, ge=0)  # how many earlier ones a round checks as well
+    emphasis: float = bounded(20, gt=0, le=100)  # their weight in a write by least squares
+    sparing: float = bounded(2, ge=0, le=100)  # that of each of their other tokens, which are to stay as they are
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together."""
@@ -151,6 +167,7 @@ class NullSpaceSettings(LocateSettings):
 
 @dataclass(frozen=True)
 class TuningSettings(LayerSettings):
+    kinds = EVERY_KIND
     trains: Literal["mlp_output", "block", "all_blocks"] = "mlp_output"  # the first two, in `layers`
     loss: Literal["each_position", "last_position"] = "each_position"
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -164,8 +181,51 @@ class TuningSettings(LayerSettings):
         return [depth * 2 // 3]
 
     def fitted(self, shape: Shape) -> Self:
+        if self.loss == "last_position" and shape.kind != "decoder":
+            raise ValueError("loss: last_position is for decoders. Remove it")
         return super().fitted(shape) if self.trains != "all_blocks" else replace(self, layers=tuple(range(shape.depth)))
 
     def held_bytes(self, shape: Shape) -> int:
         # The weight in float32, its change in all and in this round, a gradient and two moments.
         return 6 * len(self.edited_layers) * shape.matrix_bytes * (1 if self.trains == "mlp_output" else 4)
+
+
+@dataclass(frozen=True)
+class TrainedSettings(EditorSettings):
+    training_steps: int = bounded(10_000, ge=0, le=100_000_000)
+    edits_per_step: int = bounded(10, ge=1, le=10_000)
+    validations: int = bounded(50, ge=1, le=10_000)
+    validation_facts: int = bounded(200, ge=2)
+
+    def parts(self) -> list[Need]:
+        """What the network is built from."""
+        return []
+
+    def needs(self) -> list[Need]:
+        return [*self.parts(), TrainedWeights()]
+
+    def in_training(self) -> Self:
+        """Alike for all the settings that can share one trained network."""
+        return self
+
+    def network_floats(self, shape: Shape) -> int:
+        """About how many parameters it has."""
+        return 0
+
+    def held_bytes(self, shape: Shape) -> int:
+        return 4 * 2 * self.network_floats(shape)
+
+
+@dataclass(frozen=True)
+class HypernetworkSettings(TrainedSettings, LayerSettings):
+    kinds = EVERY_KIND
+    matrices: Literal["block", "mlp", "mlp_output"] = "block"  # those of `layers` that are edited
+    loops: int = bounded(1, ge=1, le=100)  # the most times that a fact is written, until it holds
+
+    def in_training(self) -> Self:
+        return replace(self, loops=1)
+
+    def held_bytes(self, shape: Shape) -> int:
+        # The weight in float32, and its change in all, in this round and in this loop.
+        count = {"block": 4, "mlp": 3, "mlp_output": 1}[self.matrices] * len(self.edited_layers)
+        return super().held_bytes(shape) + 4 * count * shape.matrix_bytes

@@ -1,6 +1,6 @@
 """The loss on facts' answers, for editors that train something in a model's blocks.
 
-The blocks before the first that is trained run once. The head runs only where an answer is read.
+In a decoder, the blocks before the first that is trained run once. The head runs only where an answer is read.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from factflow.errors import FactflowError
 from factflow.facts import Request
+from factflow.models.base import Model
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Tree
 from factflow.models.routing import Routed
+from factflow.models.tokens import Example
 
 CPU_TOKENS = 768  # per batch: more adds padding
 
@@ -27,7 +29,7 @@ class Lesson:
 
     def __init__(self, request: Request, rows: Sequence[tuple[Routed, list[int]]], last_position: bool = False) -> None:
         """`rows` holds prompts with their answers. `last_position` reads every answer token at the prompt's end."""
-        self.request, self.tree = request, Tree()
+        self.request, self.rows, self.tree = request, rows, Tree()
         self.places: list[int] = []
         self.tokens: list[int] = []
         self.weights: list[float] = []
@@ -49,15 +51,11 @@ class Marks:
     correct: bool  # every answer token of every lesson was the top one
 
 
-class Course:
-    """Lessons, for training something that lies in block `layer` or later."""
+class PlainCourse:
+    """Lessons for any kind of model, run whole."""
 
-    def __init__(self, model: LanguageModel, lessons: Sequence[Lesson], layer: int) -> None:
-        self.model, self.lessons, self.layer = model, lessons, layer
-        self.hidden: dict[Lesson, Tensor] = {}  # what block `layer` takes: (tokens, d)
-        if layer:
-            for batch, states in self.map(self._frozen, lessons):
-                self.hidden |= {lesson: state[: len(lesson)] for lesson, state in zip(batch, states, strict=True)}
+    def __init__(self, model: Model, lessons: Sequence[Lesson]) -> None:
+        self.model, self.lessons = model, lessons
 
     def map(
         self, work: Callable[[Sequence[Lesson]], R], lessons: Sequence[Lesson]
@@ -65,20 +63,16 @@ class Course:
         """In batches that fit the memory."""
         return self.model.budget.map(work, sorted(lessons, key=len), len, self.model.shape.search_bytes, CPU_TOKENS)
 
+    def logits(self, batch: Sequence[Lesson]) -> Tensor:
+        """For each answer token."""
+        return self.model.answer_logits(
+            [Example(prompt.prompt, answer) for each in batch for prompt, answer in each.rows]
+        )
+
     def losses(self, batch: Sequence[Lesson]) -> tuple[Tensor, bool]:
         """Each lesson's loss, with its gradient; and whether all their answer tokens are the top ones."""
-        model, pack = self.model, self._pack(batch)
-        owners = pack.tokens.new_tensor([row for row, lesson in enumerate(batch) for _ in lesson.places])
-        places = owners * pack.tokens.shape[1] + owners.new_tensor([place for each in batch for place in each.places])
-        tokens = owners.new_tensor([token for lesson in batch for token in lesson.tokens])
-        read, slots = places.unique(return_inverse=True)
-        with model.short_sequences(), model.fast():
-            if self.layer:
-                hidden = pad_sequence([self.hidden[lesson] for lesson in batch], batch_first=True)
-                final = model.run_after(self.layer - 1, hidden, pack, read)
-            else:
-                final = model.run(pack, read)
-        logits = model.fast_logits(final[slots])
+        logits = self.logits(batch)
+        tokens = torch.tensor([token for lesson in batch for token in lesson.tokens], device=logits.device)
         nll = torch.nn.functional.cross_entropy(logits, tokens, reduction="none")
         weighted = nll * nll.new_tensor([weight for lesson in batch for weight in lesson.weights])
         losses = torch.stack([own.sum() for own in weighted.split([len(lesson.places) for lesson in batch])])
@@ -103,6 +97,33 @@ class Course:
             marks = Marks(marks.losses + losses, marks.correct and correct)
         return marks
 
+
+class Course(PlainCourse):
+    """Lessons for a decoder, for training something that lies in block `layer` or later."""
+
+    model: LanguageModel
+
+    def __init__(self, model: LanguageModel, lessons: Sequence[Lesson], layer: int) -> None:
+        super().__init__(model, lessons)
+        self.layer = layer
+        self.hidden: dict[Lesson, Tensor] = {}  # what block `layer` takes: (tokens, d)
+        if layer:
+            for batch, states in self.map(self._frozen, lessons):
+                self.hidden |= {lesson: state[: len(lesson)] for lesson, state in zip(batch, states, strict=True)}
+
+    def logits(self, batch: Sequence[Lesson]) -> Tensor:
+        model, pack = self.model, self._pack(batch)
+        owners = pack.tokens.new_tensor([row for row, lesson in enumerate(batch) for _ in lesson.places])
+        places = owners * pack.tokens.shape[1] + owners.new_tensor([place for each in batch for place in each.places])
+        read, slots = places.unique(return_inverse=True)
+        with model.short_sequences(), model.fast():
+            if self.layer:
+                hidden = pad_sequence([self.hidden[lesson] for lesson in batch], batch_first=True)
+                final = model.run_after(self.layer - 1, hidden, pack, read)
+            else:
+                final = model.run(pack, read)
+        return model.fast_logits(final[slots])
+
     @torch.no_grad()
     def _frozen(self, batch: Sequence[Lesson]) -> Tensor:
         with self.model.fast():
@@ -110,3 +131,7 @@ class Course:
 
     def _pack(self, batch: Sequence[Lesson]) -> Pack:
         return Pack.of([lesson.tree for lesson in batch], self.model.device)
+
+
+def course_for(model: Model, lessons: Sequence[Lesson], layer: int) -> PlainCourse:
+    return Course(model, lessons, layer) if isinstance(model, LanguageModel) else PlainCourse(model, lessons)

@@ -51,12 +51,16 @@ class Writer:
     def hold(self, named: Mapping[str, Tensor]) -> None:
         """`protect`, for keys that may be lifted. From the keys, since lifting would magnify the factor's rounding."""
         self.liftable |= named
-        self._narrow(self._root(list(named.values()), +1))
+        self.spare(torch.stack(list(named.values())))
+
+    def spare(self, keys: Tensor) -> None:
+        """Make later writes spare these keys: (n, d_in)."""
+        self._narrow(self._root(keys, +1))
 
     def lift(self, names: Iterable[str]) -> None:
         """Make later writes go as if the keys of these names, if there are any, had never been protected."""
         if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
-            root = self._root(found, -1)
+            root = self._root(torch.stack(found), -1)
             self.freedom.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
             self.folded = True
 
@@ -66,9 +70,9 @@ class Writer:
             self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
             self.recent, self.folded = self.recent[:0], True
 
-    def _root(self, rows: list[Tensor], sign: int) -> Tensor:
+    def _root(self, keys: Tensor, sign: int) -> Tensor:
         """L⁻¹ KᵀA, for L Lᵀ = I ± KᵀAK"""
-        keys = torch.stack(rows).to(self.freedom)
+        keys = keys.to(self.freedom)
         free_keys = self._free(keys)
         lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + sign * free_keys @ keys.T)
         return solve_triangular(lower, free_keys, upper=False)

@@ -1,8 +1,8 @@
 """From a model to per-item records.
 
-An evaluation is a module with `READS`, the names of its inputs, and `evaluate(model, progress, **inputs)`, which
-returns `Tables`. One that reads `facts` measures each fact; any other measures the whole model. Facts are keyed by
-their position in the order of editing, from 1.
+An evaluation is a module with `READS`, the names of its inputs; `KINDS`, those of the models that it can measure; and
+`evaluate(model, progress, **inputs)`, which returns `Tables`. One that reads `facts` measures each fact; any other
+measures the whole model. Facts are keyed by their position in the order of editing, from 1.
 """
 
 from typing import Any

@@ -6,17 +6,17 @@ from itertools import islice
 
 from factflow.evaluation import Tables
 from factflow.facts import Question
-from factflow.models.model import LanguageModel
-from factflow.models.reading import score
+from factflow.models.base import Model
 from factflow.models.tokens import Example, TooLong
 from factflow.progress import Progress
 
 READS = ("questions",)
+KINDS = ("decoder", "encoder-decoder")
 
 
-def evaluate(model: LanguageModel, progress: Progress, questions: Sequence[Question]) -> Tables:
+def evaluate(model: Model, progress: Progress, questions: Sequence[Question]) -> Tables:
     examples = [_examples(model, question) for question in questions]
-    scores = iter(score(model, [example for own in examples for example in own], progress))
+    scores = iter(model.score([example for own in examples for example in own], progress))
     records = []
     for question, own in zip(questions, examples, strict=True):
         logprobs = [result.logprob for result in islice(scores, len(own))]
@@ -25,7 +25,7 @@ def evaluate(model: LanguageModel, progress: Progress, questions: Sequence[Quest
     return {"questions": records}
 
 
-def _examples(model: LanguageModel, question: Question) -> list[Example]:
+def _examples(model: Model, question: Question) -> list[Example]:
     """None for a question that the model cannot read whole. It is recorded with no choice."""
     name = f"{question.task}, question {question.item}"
     with suppress(TooLong):

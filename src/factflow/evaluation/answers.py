@@ -2,17 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from typing import Any
 
 from factflow.evaluation import Tables
 from factflow.facts import Fact
-from factflow.models.generation import generate, greedy
-from factflow.models.model import LanguageModel
+from factflow.models.base import Model
 from factflow.progress import Progress, silent
+from factflow.shape import EVERY_KIND
 
 READS = ("facts",)
+KINDS = EVERY_KIND
 SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
 
 # Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
@@ -25,7 +25,7 @@ CLOSING = r"[\"')\]\u201d\u2019]*"
 SENTENCE_ENDS = re.compile(rf"[{re.escape(OUTER)}]*$|{CLOSING}([.!?]+{CLOSING}(\[| (?![a-z]))|[\u3002\uff01\uff1f])")
 
 
-def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
     records: list[dict[str, Any]] = []
     prompts, counts, accepted = [], [], []
     for position, fact in facts.items():
@@ -46,17 +46,11 @@ def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]
     return {"answers": records}
 
 
-def replies(model: LanguageModel, prompts: list[str], counts: list[int], progress: Progress = silent) -> list[str]:
+def replies(model: Model, prompts: list[str], counts: list[int], progress: Progress = silent) -> list[str]:
     """The first line of each, within its count of tokens."""
     rows = list(map(model.tokens.prompt, prompts))
-    added = generate(model, rows, counts, greedy, ends_a_line(model), progress)
+    added = model.predict(rows, counts, progress)
     return [model.tokens.continuation(*pair).partition("\n")[0].strip() for pair in zip(rows, added, strict=True)]
-
-
-def ends_a_line(model: LanguageModel) -> Callable[[int], bool]:
-    listed = model.network.generation_config.eos_token_id  # a chat model ends its turn with a token of its own
-    ends = {model.tokens.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
-    return cache(lambda token: token in ends or "\n" in model.tokens.decode([token]))
 
 
 def judge(text: str, target: str) -> tuple[bool, bool]:

@@ -1,15 +1,17 @@
 """Perplexity on held-out text, the cheap alarm for a collapsed model: one record for each window."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from factflow.evaluation import Tables
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
-from factflow.models.routing import Routed, on_route
+from factflow.models.routing import on_route
 from factflow.models.tokens import Example
 from factflow.progress import Progress
 
 READS = ("held_out",)
+KINDS = ("decoder",)
 OPENING = 32  # tokens of a window, which stand for its prompt where an editor has a router
 
 
@@ -17,7 +19,7 @@ def evaluate(model: LanguageModel, progress: Progress, held_out: Sequence[list[i
     windows = [window for window in held_out if len(window) > 1]
     openings = model.route([window[:OPENING] for window in windows], list(map(len, windows)))
     routed = [
-        Routed(on_route(window[:1], opening.held), opening.held, opening.lead)
+        replace(opening, prompt=on_route(window[:1], opening.held))
         for window, opening in zip(windows, openings, strict=True)
     ]
     scores = score(model, [Example(window[:1], window[1:]) for window in windows], progress, routed=routed)

@@ -5,14 +5,15 @@ from typing import Any
 
 from factflow.evaluation import Tables
 from factflow.facts import Fact
-from factflow.models.model import LanguageModel
-from factflow.models.reading import score
+from factflow.models.base import Model
 from factflow.progress import Progress
+from factflow.shape import EVERY_KIND
 
 READS = ("facts",)
+KINDS = EVERY_KIND
 
 
-def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
     records: list[dict[str, Any]] = []
     examples = []
     for position, fact in facts.items():
@@ -23,7 +24,7 @@ def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]
                     examples.append(model.tokens.example(probe.prompt, target, fact.request))
                     records.append(keys | {"target": target, "role": role, "alias": alias})
 
-    for record, result in zip(records, score(model, examples, progress), strict=True):
-        record |= result.record() | {"predicted": result.predicted}
+    for record, result in zip(records, model.score(examples, progress), strict=True):
+        record |= result.record() | {"predicted": result.predicted, "routed": result.routed}
         record["top_token"] = model.tokens.decode(result.predicted[:1])
     return {"probes": records}

@@ -5,15 +5,16 @@ from typing import Any
 
 from factflow.evaluation import Tables
 from factflow.facts import Fact
-from factflow.models.model import LanguageModel
-from factflow.models.reading import score
+from factflow.models.base import Model
 from factflow.progress import Progress
+from factflow.shape import EVERY_KIND
 
 READS = ("facts",)
+KINDS = EVERY_KIND
 TEMPERATURES = [2 ** (step / 8) for step in range(-16, 17)]  # 0.25 to 4, by way of 1
 
 
-def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
     records: list[dict[str, Any]] = []
     examples = []
     for position, fact in facts.items():
@@ -23,6 +24,6 @@ def evaluate(model: LanguageModel, progress: Progress, facts: Mapping[int, Fact]
                     examples.append(model.tokens.example(probe.prompt, target, fact.request))
                     records.append(fact.keys(position, number) | {"role": role})
 
-    for record, result in zip(records, score(model, examples, progress, TEMPERATURES), strict=True):
+    for record, result in zip(records, model.score(examples, progress, TEMPERATURES), strict=True):
         record |= {"correct": result.correct, "temperatures": TEMPERATURES, "logprobs": result.tempered}
     return {"tempered": records}

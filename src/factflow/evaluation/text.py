@@ -16,6 +16,7 @@ from factflow.models.model import LanguageModel
 from factflow.progress import Progress
 
 READS = ("facts", "references")
+KINDS = ("decoder",)
 LENGTH = 100  # tokens, with the prompt's
 TOP_K = 5
 WORD = re.compile(r"\w+(?:[-.,]\w+)*|'\w+|\S")

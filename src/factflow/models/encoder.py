@@ -1,6 +1,6 @@
 """Sentence embeddings, for editors that retrieve by meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -25,17 +25,27 @@ class Encoder:
             raise FactflowError(f"cannot load the encoder {folder}: {first_line(error)}.") from error
         self.network, self.tokenizer = network.to(device).eval(), load_tokenizer(folder)
 
-    @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors on the CPU: (texts, d)."""
-        order, means = sorted(range(len(texts)), key=lambda number: len(texts[number])), []
-        for start in range(0, len(texts), BATCH):
-            batch = self.tokenizer(
-                [texts[number] for number in order[start : start + BATCH]],
-                padding=True,
-                truncation=True,
-                max_length=MOST_TOKENS,
-            )
-            batch = {key: torch.tensor(rows, device=self.network.device) for key, rows in batch.items()}
-            means.append((self.network(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1).cpu())
-        return torch.nn.functional.normalize(torch.cat(means), dim=1)[torch.tensor(order, device="cpu").argsort()]
+        return torch.nn.functional.normalize(self.in_batches(self._summed_states, texts), dim=1)
+
+    @torch.no_grad()
+    def in_batches(self, embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> Tensor:
+        """For any number of texts, on the CPU."""
+        order = sorted(range(len(texts)), key=lambda number: len(texts[number]))
+        ordered = [texts[number] for number in order]
+        found = [embed(ordered[start : start + BATCH]).cpu() for start in range(0, len(texts), BATCH)]
+        return torch.cat(found)[torch.tensor(order, device="cpu").argsort()]
+
+    def first_states(self, texts: Sequence[str]) -> Tensor:
+        """The last hidden state of each text's first token."""
+        return self._states(texts)[:, 0]
+
+    def _summed_states(self, texts: Sequence[str]) -> Tensor:
+        return self._states(texts).sum(1)
+
+    def _states(self, texts: Sequence[str]) -> Tensor:
+        """(texts, tokens, d), with zeros for padding."""
+        batch = self.tokenizer(list(texts), padding=True, padding_side="right", truncation=True, max_length=MOST_TOKENS)
+        batch = {key: torch.tensor(rows, device=self.network.device) for key, rows in batch.items()}
+        return self.network(**batch).last_hidden_state * batch["attention_mask"][..., None]

@@ -11,7 +11,7 @@ from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack
 from factflow.models.past import Growing, Past
 from factflow.models.reading import lead_states
-from factflow.models.routing import by_lead, on_route
+from factflow.models.routing import on_route
 from factflow.progress import Progress, part, silent
 
 CPU_BYTES = 2**31
@@ -69,16 +69,16 @@ def generate(
     found: dict[int, list[int]] = {}
 
     @torch.no_grad()
-    def work(lead: int, past: Past, batch: Sequence[int]) -> dict[int, list[int]]:
+    def work(reader: LanguageModel, lead: int, past: Past, batch: Sequence[int]) -> dict[int, list[int]]:
         report = part(progress, len(found) / total, (len(found) + len(batch)) / total)
         rows, going, added = list(batch), set(batch), {number: list[int]() for number in batch}
         pack = Pack.right_aligned([routed[number].prompt for number in rows], model.device).after(lead)
-        steps = max(counts[number] for number in rows)
+        steps, last = max(counts[number] for number in rows), reader.shape.context - 1
         cache = Growing(lead + pack.tokens.shape[1] + steps - 1)
         cache.open_with(past, len(rows))
         for step in range(steps):
             lasts = torch.arange(1, len(rows) + 1, device=model.device) * pack.tokens.shape[1] - 1
-            logits = model.logits(model.run(pack, lasts, cache))[:, : len(model.tokens.tokenizer)]
+            logits = reader.logits(reader.run(pack, lasts, cache))[:, : len(model.tokens.tokenizer)]
             fed = []
             for number, token in zip(rows, choose(logits, rows, step).tolist(), strict=True):
                 fed += on_route([token], routed[number].held)
@@ -89,7 +89,7 @@ def generate(
             if not going:
                 break
             pack = pack.followed_by(lasts.new_tensor(fed))
-            pack = replace(pack, positions=pack.positions.clamp(max=limit - 1))  # of finished rows that run along
+            pack = replace(pack, positions=pack.positions.clamp(max=last))  # of finished rows that run along
             if len(going) <= SHRINK_AT * len(rows):
                 keep = [row for row, number in enumerate(rows) if number in going]
                 rows, pack = [rows[row] for row in keep], pack.rows(keep)
@@ -101,9 +101,9 @@ def generate(
         return len(routed[number].lead) + len(routed[number].prompt) + counts[number]
 
     per_token = 4 * (2 * model.shape.depth * model.shape.width + model.shape.block_floats)
-    for lead, numbers in by_lead(routed).items():
+    for (reader, lead), numbers in model.by_reader(routed).items():
         waiting = sorted((number for number in numbers if counts[number] > 0), key=lambda n: len(routed[n].prompt))
-        after_lead = partial(work, len(lead), lead_states(model, lead))
+        after_lead = partial(work, reader, len(lead), lead_states(reader, lead))
         for _, added in model.budget.map(after_lead, waiting, size, per_token, CPU_BYTES // per_token):
             found |= added
     return [found.get(number, []) for number in range(len(prompts))]

@@ -1,27 +1,49 @@
 """Open a checkpoint on a device."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.activations import GELUTanh, NewGELUActivation
 
 from factflow.errors import FactflowError, first_line
+from factflow.models.base import Model
+from factflow.models.decoder import Decoder
 from factflow.models.device import choose_device
+from factflow.models.gradients import gradient_factors
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Tree
 from factflow.models.placement import put_on
 from factflow.models.products import LINEAR, FastForward
+from factflow.models.task_models import Classifier, EncoderDecoder
+from factflow.shape import Shape
 
+BUILDERS = {
+    "decoder": AutoModelForCausalLM,
+    "encoder-decoder": AutoModelForSeq2SeqLM,
+    "classifier": AutoModelForSequenceClassification,
+}
+TASK_MODELS: dict[str, type[Classifier | EncoderDecoder]] = {
+    "encoder-decoder": EncoderDecoder,
+    "classifier": Classifier,
+}
 GRADIENT_ERROR = 0.25  # that bfloat16 may add. It is 0.02 on GPT-2, 0.04 on SmolLM2-135M and 16 on Pythia-160M
 
 
 def load_tokenizer(source: str | Path) -> PreTrainedTokenizerBase:
     try:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         raise FactflowError(f"cannot load the tokenizer of {source}: {first_line(error)}.") from error
     if not tokenizer.encode("a", add_special_tokens=False):  # what transformers builds from no files at all
         raise FactflowError(f"{source} holds no tokenizer. Save the model's tokenizer into that folder.")
@@ -30,17 +52,36 @@ def load_tokenizer(source: str | Path) -> PreTrainedTokenizerBase:
 
 def load_model(
     source: str | Path, device: str = "auto", precision: str | None = None, prompt_format: str = "plain"
-) -> LanguageModel:
+) -> Model:
     place = choose_device(device)
+    return adopt(load_network(source), load_tokenizer(source), place, precision, prompt_format)
+
+
+def load_decoder(source: str | Path, device: str = "auto", precision: str | None = None) -> LanguageModel:
+    model = load_model(source, device, precision)
+    assert isinstance(model, LanguageModel), "planning refuses the other kinds"
+    return model
+
+
+def load_network(source: str | Path, labels: Sequence[str] = ()) -> PreTrainedModel:
+    """`labels` make an encoder a classifier, with a head of random numbers."""
     try:
-        network, report = AutoModelForCausalLM.from_pretrained(
-            source, dtype="auto", use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if labels:
+            config.id2label, config.label2id = dict(enumerate(labels)), {label: n for n, label in enumerate(labels)}
+        builder = BUILDERS["classifier" if labels else Shape.of(config.to_dict()).kind]
+        network, report = builder.from_pretrained(
+            source, config=config, dtype="auto", use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise FactflowError(f"cannot load the model {source}: {first_line(error)}.") from error
-    if missing := report["missing_keys"]:  # transformers would fill them with random numbers
+    missing = report["missing_keys"]  # transformers has filled them with random numbers
+    if labels:
+        network.config.architectures = [type(network).__name__]
+        missing = [name for name in missing if name.startswith(network.base_model_prefix) and ".pooler." not in name]
+    if missing:
         raise FactflowError(f"the checkpoint {source} lacks weights, such as {min(missing)}. Use a complete one.")
-    return adopt(network, load_tokenizer(source), place, precision, prompt_format)
+    return network
 
 
 def adopt(
@@ -49,19 +90,23 @@ def adopt(
     device: torch.device,
     precision: str | None = None,
     prompt_format: str = "plain",
-) -> LanguageModel:
+) -> Model:
     """Take over a network: give it faster kernels, put it on the device and check that the fast path suits it."""
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(name, GELUTanh())  # the same function, in one kernel instead of eight
         elif isinstance(module, LINEAR):
             module.forward = FastForward(module)  # type: ignore[method-assign]
-    model = LanguageModel(put_on(network, device), tokenizer, precision, prompt_format)
-    if not packing_holds(model):
-        raise FactflowError(
-            f"this {network.config.model_type} model gives other logits on packed rows than in its ordinary pass, so "
-            "its architecture is not supported. Choose another model."
-        )
+    network = put_on(network, device)
+    if task_model := TASK_MODELS.get(Shape.of(network.config.to_dict()).kind):
+        model: Model = task_model(network, tokenizer, precision)
+    else:
+        model = Decoder(network, tokenizer, precision, prompt_format)
+        if not packing_holds(model):
+            raise FactflowError(
+                f"this {network.config.model_type} model gives other logits on packed rows than in its ordinary pass, "
+                "so its architecture is not supported. Choose another model."
+            )
     model.mixed = model.mixed and bfloat16_holds(model)
     return model
 
@@ -86,17 +131,11 @@ def packing_holds(model: LanguageModel) -> bool:
     return bool((packed - ordinary).norm() <= tolerance * ordinary.norm())
 
 
-def bfloat16_holds(model: LanguageModel) -> bool:
+def bfloat16_holds(model: Model) -> bool:
     """Where attention rests on small differences between huge numbers, rounding turns the gradients into noise."""
-    tokens, tree = model.tokens.ordinary_text(), Tree()
-    read = torch.tensor(tree.add(tokens[:-1]), device=model.device)
-    pack = Pack.of([tree], model.device)
-    gradients: list[torch.Tensor] = []
-    hidden = model.block_output(0, pack).requires_grad_()
-    for precision in (nullcontext(), model.fast()):
-        with model.short_sequences(), precision:
-            final = model.run_after(0, hidden, pack, read)
-        loss = torch.nn.functional.cross_entropy(model.logits(final), read.new_tensor(tokens[1:]))
-        gradients += torch.autograd.grad(loss, hidden)
-    exact, rounded = gradients
+    first, found = model.matrices([0], "mlp_output"), []
+    for model.mixed in (False, True):
+        _, factors = gradient_factors(first, model.answer_logits, [model.tokens.ordinary_example()])
+        found.append(next(iter(factors.values()))[0])
+    exact, rounded = found
     return bool((rounded - exact).norm() <= GRADIENT_ERROR * exact.norm())

@@ -9,15 +9,12 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
-from factflow.models.batching import Budget
-from factflow.models.device import has_bfloat16
+from factflow.models.base import Model
 from factflow.models.layout import find_layout
 from factflow.models.packing import Pack, Places, bundles, pack_bundles
-from factflow.models.products import product, widen
-from factflow.models.routing import ROUTE, Branch, Routed, Router, take_branch
+from factflow.models.products import product
+from factflow.models.routing import ROUTE, Branch, Routed, take_branch
 from factflow.models.tokens import Tokens
-from factflow.models.weights import Weights
-from factflow.shape import Shape
 
 R = TypeVar("R")
 
@@ -26,7 +23,7 @@ class _Enough(Exception):
     """Ends a forward pass once the wanted activations are in hand."""
 
 
-class LanguageModel:
+class LanguageModel(Model):
     def __init__(
         self,
         network: PreTrainedModel,
@@ -34,33 +31,12 @@ class LanguageModel:
         precision: str | None = None,
         prompt_format: str = "plain",
     ) -> None:
-        """With a `precision`, activations are float32, for editing. Without, the model runs as it would be exported."""
-        self.network = network.eval().requires_grad_(False)
-        self.device: torch.device = network.device  # where inputs go and results come back
-        self.dtype: torch.dtype = torch.float32 if precision else network.dtype  # of activations
-        self._widened = widen(network) if precision else ExitStack()
+        super().__init__(network, precision)
         self.layout = find_layout(network)
-        self.shape = Shape.of(network.config.to_dict())
         self.tokens = Tokens(tokenizer, self.shape.context, prompt_format)
-        self.budget = Budget(self.device)
-        self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
         self._logit_cap: float | None = getattr(network.config, "final_logit_softcapping", None)
-        self.weights = Weights(network, widen=bool(precision))
-        self.router: Router | None = None
         self.branches: dict[nn.Module, Branch] = {}
-
-    def narrow(self) -> None:
-        """From now on, run a model that was loaded for editing in its checkpoint's own type. Undo any edits first."""
-        self._widened.close()
-        self.dtype, self.weights.widen = self.network.dtype, False
-
-    @contextmanager
-    def as_exported(self) -> Iterator[None]:
-        self.narrow()
-        try:
-            yield
-        finally:
-            self.dtype, self.weights.widen, self._widened = torch.float32, True, widen(self.network)
+        self.stand_in: LanguageModel | None = None  # answers the prompts that a router hands over
 
     @contextmanager
     def branching(self, branches: dict[nn.Module, Branch]) -> Iterator[None]:
@@ -77,9 +53,13 @@ class LanguageModel:
             return [Routed(prompt) for prompt in prompts]
         return self.router(prompts, [self.shape.context - count for count in following])
 
-    def fast(self) -> torch.autocast:
-        """The context for passes that can bear bfloat16."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
+    def by_reader(self, prompts: Sequence[Routed]) -> dict[tuple["LanguageModel", tuple[int, ...]], list[int]]:
+        """The numbers of the prompts that each model reads after each lead."""
+        groups: dict[tuple[LanguageModel, tuple[int, ...]], list[int]] = {}
+        for number, prompt in enumerate(prompts):
+            reader = self.stand_in if prompt.handed_over and self.stand_in else self
+            groups.setdefault((reader, prompt.lead), []).append(number)
+        return groups
 
     @contextmanager
     def short_sequences(self) -> Iterator[None]:
@@ -205,6 +185,5 @@ class LanguageModel:
         return tuple((part - part.mean(0)).bfloat16() for part in self._head)
 
     def undo(self) -> None:
-        """Put back every weight that was changed, and take off whatever wraps the model."""
-        self.weights.undo()
-        self.router, self.branches = None, {}
+        super().undo()
+        self.branches, self.stand_in = {}, None

@@ -1,42 +1,25 @@
 """Read activations and score answers, for any number of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from math import fsum
-from operator import eq
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from factflow.models.base import Score
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
 from factflow.models.past import Past
-from factflow.models.routing import Routed, by_lead
+from factflow.models.routing import Routed
 from factflow.models.tokens import Example
 from factflow.progress import Progress, silent
 
 HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
 
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Score:
-    answer: list[int]
-    logprob: float  # summed over the answer's tokens
-    predicted: list[int]  # the top token in each of their places
-    tempered: list[float]  # `logprob` at each of the temperatures that were asked for
-
-    @property
-    def correct(self) -> bool:
-        return self.predicted == self.answer
-
-    def record(self) -> dict[str, Any]:
-        right = sum(map(eq, self.predicted, self.answer))
-        return {"logprob": self.logprob, "tokens": len(self.answer), "tokens_correct": right, "correct": self.correct}
 
 
 def last_keys(model: LanguageModel, layer: int, rows: Sequence[list[int]]) -> Tensor:
@@ -96,23 +79,26 @@ def score(
         [example.prompt for example in examples], [len(each.answer) - 1 for each in examples]
     )
 
-    def work(numbers: list[int], lead: int, past: Past | None, pack: Pack, rows: Places) -> dict[int, Score]:
+    def work(
+        reader: LanguageModel, numbers: list[int], lead: int, past: Past | None, pack: Pack, rows: Places
+    ) -> dict[int, Score]:
         places = {numbers[row]: nodes for row, nodes in rows.items()}
         answers = {number: examples[number].answer for number in places}
         read = [place for number, answer in answers.items() for place in places[number][-len(answer) :]]
         wanted = [token for answer in answers.values() for token in answer]
-        logprobs, top = map(iter, _predict(model, pack.after(lead), past, read, wanted, temperatures))
+        logprobs, top = map(iter, _predict(reader, pack.after(lead), past, read, wanted, temperatures))
         found = {}
         for number, answer in answers.items():
             logprob, *tempered = map(fsum, zip(*islice(logprobs, len(answer)), strict=True))
-            found[number] = Score(answer, logprob, list(islice(top, len(answer))), tempered)
+            rerouted = prompts[number] != Routed(examples[number].prompt)
+            found[number] = Score(answer, logprob, list(islice(top, len(answer))), tempered, rerouted)
         return found
 
     scores: dict[int, Score] = {}
-    for lead, numbers in by_lead(prompts).items():
+    for (reader, lead), numbers in model.by_reader(prompts).items():
         rows = [prompts[number].inputs(examples[number].answer) for number in numbers]
-        past = lead_states(model, lead) if lead else None
-        for batch in model.map_rows(partial(work, numbers, len(lead), past), rows):
+        past = lead_states(reader, lead) if lead else None
+        for batch in reader.map_rows(partial(work, reader, numbers, len(lead), past), rows):
             scores |= batch
             progress(len(scores) / len(examples))
     return [scores[number] for number in range(len(examples))]

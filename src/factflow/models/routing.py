@@ -24,6 +24,7 @@ class Routed:
     prompt: list[int]
     held: int | None = None  # the route of the tokens that follow, whether they are given or generated
     lead: tuple[int, ...] = ()  # goes in front. Prompts with one lead share its attention cache
+    handed_over: bool = False  # whether the model's stand-in reads it instead
 
     @classmethod
     def whole(cls, prompt: list[int], route: int | None) -> Self:
@@ -53,11 +54,3 @@ def take_branch(branch: Branch, routes: Tensor, inputs: Tensor, outputs: Tensor)
         return outputs
     changed = branch(inputs.flatten(0, -2)[routed].float(), flat[routed].float(), routes[routed])
     return flat.index_put((routed,), changed.to(flat)).view_as(outputs)
-
-
-def by_lead(prompts: Sequence[Routed]) -> dict[tuple[int, ...], list[int]]:
-    """The numbers of the prompts that have each lead."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for number, prompt in enumerate(prompts):
-        groups.setdefault(prompt.lead, []).append(number)
-    return groups

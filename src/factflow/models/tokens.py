@@ -1,11 +1,12 @@
 """Text to tokens, one way for editing and for scoring."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
 from factflow.errors import FactflowError
+from factflow.shape import label_number
 
 SLOT = "@PROMPT@"
 # Some chat templates write today's date, which would change the results daily.
@@ -60,6 +61,24 @@ class Tokens:
     def ordinary_text(self) -> list[int]:
         """A few dozen tokens to take a model's measure on."""
         return self.encode(ORDINARY_TEXT)[: self.limit]
+
+    def ordinary_example(self) -> Example:
+        """That text, to be predicted."""
+        tokens = self.ordinary_text()
+        return Example(tokens[:1], tokens[1:])
+
+    def are_read_by(self, other: "Tokens") -> bool:
+        """Whether the other gives the same numbers to all the tokens that prompts and answers can hold."""
+        unused = set(self.tokenizer.get_added_vocab().values()) - set(self.prompt("a"))
+        theirs = other.tokenizer.get_vocab()
+        return all(
+            number in unused or theirs.get(token) == number for token, number in self.tokenizer.get_vocab().items()
+        )
+
+    def ending(self, example: Example) -> list[int]:
+        """What would teach the model to stop after the answer."""
+        end = self.tokenizer.eos_token_id
+        return [end] if end is not None and len(example.inputs) < self.limit else []
 
     def opening(self, text: str) -> list[int]:
         """As the beginning of a prompt. A chat template spells its own special tokens, the start token among them."""
@@ -125,3 +144,49 @@ class Tokens:
     def _after(self, anchor: str, text: str) -> list[int]:
         # No token spans a lone space, but some tokenizers mark the start of a text: a word in front absorbs the mark.
         return self.plain(anchor + text)[len(self.plain(anchor)) :]
+
+
+class PairTokens(Tokens):
+    """For an encoder-decoder. Prompt and answer are whole texts, each between the tokenizer's special tokens."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, limit: int) -> None:
+        super().__init__(tokenizer, min(limit, tokenizer.model_max_length))
+
+    def prompt(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text.strip(), split_special_tokens=True, verbose=False)
+
+    def answer(self, text: str, name: object) -> list[int]:
+        return self.tokenizer(text_target=text.strip(), split_special_tokens=True, verbose=False)["input_ids"]
+
+    def example(self, prompt: str, answer: str, name: object) -> Example:
+        example = Example(self.prompt(prompt), self.answer(answer, name))
+        if (length := max(len(example.prompt), len(example.answer))) > self.limit:
+            raise TooLong(f"{name}: a text of it takes {length} tokens, and the model reads {self.limit}. Shorten it.")
+        return example
+
+    def continuation(self, prompt: list[int], tokens: list[int]) -> str:
+        return self.decode(tokens)
+
+    def ordinary_example(self) -> Example:
+        tokens = self.prompt(ORDINARY_TEXT)[: self.limit]
+        return Example(tokens, tokens[len(tokens) // 2 :: -1])  # a mere copy would leave no gradient
+
+    def ending(self, example: Example) -> list[int]:
+        return []
+
+
+class LabelTokens(PairTokens):
+    """For a classifier. An answer is the number of a label."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, limit: int, labels: Sequence[str]) -> None:
+        super().__init__(tokenizer, limit)
+        self.labels = labels
+
+    def answer(self, text: str, name: object) -> list[int]:
+        return [label_number(text, self.labels, name)]
+
+    def decode(self, tokens: list[int]) -> str:
+        return " ".join(self.labels[number] for number in tokens)
+
+    def ordinary_example(self) -> Example:
+        return Example(super().ordinary_example().prompt, [0])

@@ -10,6 +10,10 @@ from factflow.plan.sources import Model
 from factflow.store import address
 
 HOMES = {  # step -> where its output goes
+    "fine_tune": "models/{}",
+    "back_translation": "translations/{}.parquet",
+    "alternatives": "alternatives/{}.parquet",
+    "train": "trained/{}.safetensors",
     "corpus": "corpora/{}.safetensors",
     "covariance": "covariances/{}.safetensors",
     "null_space": "null_spaces/{}.safetensors",
@@ -28,6 +32,8 @@ class Step:
         self.code = board.code.hashes(f"factflow.steps.{name}", *modules)
         self.checkpoint = model.checkpoint if model else None
         self.signatures = dict(model.signatures) if model else {}
+        if model:
+            board.models[model.checkpoint.hash] = model
 
     def artifact(self, *ingredients: Any) -> str:
         """The ingredients must cover everything, besides the code and the model, that the content depends on."""
@@ -38,7 +44,7 @@ class Step:
             self.name,
             title,
             [output],
-            list(after),
+            [*after, *(self.checkpoint.artifacts() if self.checkpoint else [])],
             arguments,
             self.code,
             self.signatures,
@@ -53,12 +59,17 @@ class Board:
     def __init__(self, results: Path, code: Code) -> None:
         self.results, self.code = results, code
         self.jobs: dict[str, Job] = {}  # by output
+        self.models: dict[str, Model] = {}  # those of the jobs, by their hashes
         folders = [Path(home).parent for home in HOMES.values()]
         self.stored = {f"{folder}/{path.name}" for folder in folders for path in (results / folder).glob("[!.]*")}
 
     def has(self, artifact: str) -> bool:
         """Whether it is stored, or posted already for another run."""
         return artifact in self.stored or artifact in self.jobs
+
+    def awaited(self, *inputs: Iterable[str]) -> list[str]:
+        """Those that a job makes. The others were prepared while planning."""
+        return [artifact for artifacts in inputs for artifact in artifacts if artifact in self.jobs]
 
     def pending(self, wanted: Iterable[str]) -> list[Job]:
         """The jobs behind the wanted artifacts that are missing, in the order that they were posted."""

@@ -18,6 +18,9 @@ EDITORS = {
     "melo": "factflow.editors.melo:Melo",
     "wise": "factflow.editors.wise:Wise",
     "ike": "factflow.editors.ike:Ike",
+    "mend": "factflow.editors.mend:Mend",
+    "serac": "factflow.editors.serac:Serac",
+    "knowledge-editor": "factflow.editors.knowledge_editor:KnowledgeEditor",
 }
 ENTRY_POINTS = "factflow.editors"  # the group under which other packages offer theirs
 

@@ -91,6 +91,6 @@ def _names_bound(statement: ast.stmt) -> set[str]:
             return {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
         case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
             return {name}
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return {name}
+        case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
+            return {node.id for node in ast.walk(target) if isinstance(node, ast.Name)}
     return set()

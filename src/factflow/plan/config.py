@@ -23,6 +23,7 @@ from factflow.data.dataset import listed
 from factflow.data.download import FILES
 from factflow.data.files import read_text
 from factflow.data.questions import TASKS
+from factflow.editors.settings import TrainedSettings
 from factflow.errors import FactflowError
 from factflow.plan.catalogue import EVALUATIONS, UNEDITED, installed_editors
 from factflow.plan.settings import editor_settings
@@ -35,6 +36,7 @@ RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config
 MAX_SWEEP = 1000
 
 Name = Annotated[str, Field(min_length=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Section(BaseModel):
@@ -54,16 +56,27 @@ class Section(BaseModel):
         return given
 
 
+class Translator(Section):
+    model: Name
+    prefix: str = ""
+
+    @classmethod
+    def spelt_out(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str) else given
+
+
 class DatasetEntry(Section):
     name: Name
     path: Name | None = None
     skip: NonNegativeInt = 0
     relations: Annotated[list[str], Field(min_length=1)] | None = None
-    target: Literal["answers", "alt"] | None = None
+    first: PositiveInt | None = None
+    target: Literal["answers", "alt", "alternative"] | None = None
     prompt_suffix: Annotated[str, Field(pattern=r"\S")] | None = None
     generation_prompts: PositiveInt | None = None
     neighbors: PositiveInt | None = None
     references: Name | None = None
+    back_translation: Annotated[list[Translator], Field(min_length=2, max_length=10)] | None = None
 
     @classmethod
     def spelt_out(cls, given: Any) -> Any:
@@ -82,6 +95,16 @@ class DatasetEntry(Section):
 
 class TrainingEntry(DatasetEntry):
     edits: PositiveInt | None = None
+
+
+class FineTuning(Section):
+    train: TrainingEntry
+    training_steps: Annotated[int, Field(ge=1, le=100_000_000)] = 1000
+    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3e-5
+    mini_batch: PositiveInt = 32
+    validations: Annotated[int, Field(ge=1, le=10_000)] = 10
+    validation_facts: Annotated[int, Field(ge=2)] = 500
+    seed: Seed = 0
 
 
 class EditorEntry(Section):
@@ -107,7 +130,8 @@ class EditorEntry(Section):
         if both := self.sweep.keys() & self.settings.keys():
             raise ValueError(f"'{min(both)}' is both set and swept. Remove one of the two")
         for _, settings in self.variants():
-            editor_settings(self.name, settings)
+            if isinstance(editor_settings(self.name, settings), TrainedSettings) and not self.train:
+                raise ValueError(f"{self.name} has to be trained. Name other facts for it to learn from, under train")
         return self
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
@@ -152,13 +176,14 @@ class Statistics(Section):
     @classmethod
     def least(cls, shape: Shape, corpus: str = "self") -> Self:
         """Little text, and so little waiting, but enough to tell the directions that ordinary text uses."""
-        return cls(corpus=corpus, tokens=5 * shape.mlp_width, window=min(64, shape.context))
+        return cls(corpus=corpus, tokens=10 * shape.mlp_width, window=min(64, shape.context))
 
 
 class Experiment(Section):
     name: Name
     models: Annotated[list[Name], Field(min_length=1)]
     datasets: Annotated[list[DatasetEntry], Field(min_length=1)]
+    fine_tune: FineTuning | None = None
     editors: list[EditorEntry]
     edits: PositiveInt | None = None
     batch_size: PositiveInt = 100
@@ -172,7 +197,7 @@ class Experiment(Section):
     held_out: HeldOut | None = None
     abilities: Abilities = Abilities()
     prompt_format: Literal["plain", "chat"] = "plain"
-    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] = [0]
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

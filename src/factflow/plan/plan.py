@@ -1,18 +1,21 @@
 """From a validated config to the jobs that are still to run."""
 
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from factflow.cards import Cards, find_cards
+from factflow.errors import FactflowError
 from factflow.job import Inputs, Job
 from factflow.locations import workflow_root
 from factflow.plan.board import Board, Step
-from factflow.plan.catalogue import UNEDITED
-from factflow.plan.code import Code
+from factflow.plan.catalogue import EVALUATIONS, UNEDITED
+from factflow.plan.code import Code, definition
 from factflow.plan.config import Config, DatasetEntry, Experiment
+from factflow.plan.learning import LearningPlan
 from factflow.plan.resources import resources
 from factflow.plan.runs import RunPlan, all_reads
-from factflow.plan.sources import Facts, Model, Sources
+from factflow.plan.sources import Model, Sources
 from factflow.plan.statistics import StatisticsPlan, corpus_file, share_passes
 from factflow.results.manifest import Entry, Manifest, stored_experiments, stored_run_ids
 from factflow.store import DATABASE, REPORT
@@ -54,7 +57,7 @@ def make_plan(config: Config) -> Plan:
     jobs = share_passes(board.pending(artifact for run in runs.values() for artifact in run.artifacts()))
     cards = find_cards() if jobs and config.device != "cpu" else Cards([], 0)
     jobs = [
-        replace(job, resources=resources(job, models[job.model.name], config.device, cards))
+        replace(job, resources=resources(job, board.models[job.model.hash], config.device, cards))
         for job in jobs
         if job.model
     ]
@@ -62,8 +65,8 @@ def make_plan(config: Config) -> Plan:
     return Plan(results, config.device, len(cards.names), jobs, experiments, list(runs.values()), list(sources.notices))
 
 
-def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> tuple[Facts, Inputs]:
-    """The facts, and the other files that the experiment's evaluations read."""
+def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:
+    """Prepares the facts. Returns the other files that the experiment's evaluations read."""
     facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
     sources.notices |= dict.fromkeys(f"{facts.source}: {notice}" for notice in facts.summary.notices)
     if "questions" in reads:
@@ -71,31 +74,38 @@ def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> tupl
         inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
     if "references" in reads:
         inputs["references"] = [sources.references(entry.references)] if entry.references else []
-    return facts, inputs
+    return inputs
 
 
 def _runs(
-    board: Board,
-    sources: Sources,
-    experiment: Experiment,
-    models: dict[str, Model],
-    datasets: list[tuple[Facts, Inputs]],
-    precision: str,
+    board: Board, sources: Sources, given: Experiment, models: dict[str, Model], datasets: list[Inputs], precision: str
 ) -> list[tuple[Entry, Manifest]]:
     planned = []
-    for name in experiment.models:
-        model = models[name].asked_as(experiment.prompt_format)
+    for name, (entry, inputs) in product(given.models, zip(given.datasets, datasets, strict=True)):
+        learning = LearningPlan(board, sources, given, models[name].asked_as(given.prompt_format), entry, precision)
+        experiment = _fitted(given, learning.model)
         statistics = StatisticsPlan(board, sources, experiment, models[name])
         # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
         texts = {"held_out": [statistics.held_out()]} if "held_out" in all_reads(experiment) else {}
-        for facts, inputs in datasets:
-            plan = RunPlan(board, experiment, model, facts, inputs | texts, statistics, precision)
-            runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
-            for editor in experiment.editors:
-                for label, settings in editor.variants():
-                    runs |= {(label, seed): run for seed, run in plan.edited(editor, label, settings).items()}
-            planned += [(Entry(name, facts.name, label, seed, run.run_id), run) for (label, seed), run in runs.items()]
+        plan = RunPlan(board, experiment, learning, inputs | texts, statistics)
+        runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
+        for editor in experiment.editors:
+            for label, settings in editor.variants():
+                runs |= {(label, seed): run for seed, run in plan.edited(editor, label, settings).items()}
+        planned += [(Entry(name, entry.name, label, seed, run.run_id), run) for (label, seed), run in runs.items()]
     return planned
+
+
+def _fitted(experiment: Experiment, model: Model) -> Experiment:
+    """Without the default evaluations that cannot measure this kind of model. Refuses any that were asked for."""
+    able = [name for name, module in EVALUATIONS.items() if model.shape.kind in definition(module, "KINDS")]
+    unable = [name for name in experiment.evaluations if name not in able]
+    if unable and "evaluations" in experiment.model_fields_set:
+        raise FactflowError(
+            f"experiment '{experiment.name}': {unable[0]} cannot measure the {model.shape.kind} "
+            f"{model.checkpoint.name}. Choose its evaluations from {', '.join(able)}."
+        )
+    return experiment.model_copy(update={"evaluations": [name for name in experiment.evaluations if name in able]})
 
 
 def _database_job(

@@ -1,20 +1,30 @@
 """The jobs and the manifest of each run."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import accumulate, product
 from typing import Any
 
-from factflow.editors.settings import Covariance, Need, NullSpace, OrdinaryText, SentenceEncoder, TrainingFacts
+from factflow.editors.settings import (
+    Covariance,
+    Need,
+    NullSpace,
+    OrdinaryText,
+    SentenceEncoder,
+    SmallModel,
+    TrainedSettings,
+    TrainedWeights,
+    TrainingFacts,
+)
 from factflow.errors import FactflowError
 from factflow.job import Inputs, Recipe
 from factflow.plan.board import Board, Step
 from factflow.plan.catalogue import EVALUATIONS, UNEDITED, class_of, module_of
 from factflow.plan.code import definition
-from factflow.plan.config import EditorEntry, Experiment, TrainingEntry
-from factflow.plan.settings import editor_settings, preset
-from factflow.plan.sources import Facts, Model
+from factflow.plan.config import EditorEntry, Experiment
+from factflow.plan.learning import LearningPlan
+from factflow.plan.settings import fitted_settings
 from factflow.plan.statistics import StatisticsPlan
 from factflow.results.manifest import Manifest
 from factflow.store import address, read_header
@@ -31,17 +41,11 @@ class RunPlan:
     """The runs of one experiment on one model and one data set."""
 
     def __init__(
-        self,
-        board: Board,
-        experiment: Experiment,
-        model: Model,
-        facts: Facts,
-        inputs: Inputs,
-        statistics: StatisticsPlan,
-        precision: str,
+        self, board: Board, experiment: Experiment, learning: LearningPlan, inputs: Inputs, statistics: StatisticsPlan
     ) -> None:
+        model, facts = learning.model, learning.facts
         self.board, self.experiment, self.model, self.facts = board, experiment, model, facts
-        self.inputs, self.statistics, self.precision = inputs, statistics, precision
+        self.learning, self.inputs, self.statistics = learning, inputs, statistics
         self.where = f"{model.checkpoint.name}, {facts.name}"
         self.fact_hashes = facts.summary.fact_hashes
         self.edits = experiment.edits or len(self.fact_hashes)
@@ -60,31 +64,45 @@ class RunPlan:
 
     def edited(self, entry: EditorEntry, label: str, given: dict[str, Any]) -> dict[int, Manifest]:
         """By seed."""
-        editor, experiment = entry.name, self.experiment
+        editor, experiment, shape = entry.name, self.experiment, self.model.shape
         try:
-            settings = editor_settings(editor, preset(editor, self.model.config) | given).fitted(self.model.shape)
-            if entry.train and TrainingFacts() not in settings.needs():
+            settings = fitted_settings(editor, given, self.model.config, shape)
+            learns = not {TrainingFacts(), TrainedWeights()}.isdisjoint(settings.needs())
+            if entry.train and not learns:
                 raise ValueError("this editor learns from no training facts. Remove train")
         except ValueError as error:
             raise FactflowError(f"experiment '{self.experiment.name}', {label} on {self.where}: {error}.") from error
-        supplies, runs = [self._supply(need, entry.train) for need in settings.needs()], {}
+        training, left_out = self.learning.training_facts(entry.train) if learns else ("", 0)
+        supplies, runs = [self._supply(need, training) for need in settings.needs()], {}
         plan = self._independent if experiment.protocol == "independent" else self._sequential
+        held, trained = settings.held_bytes(shape), None
         for seed in experiment.seeds:
-            recipe = Recipe(class_of(editor), asdict(settings), supplies, seed, experiment.round_size, self.precision)
+            recipe = Recipe(
+                class_of(editor), asdict(settings), supplies, seed, experiment.round_size, self.learning.precision
+            )
             title = f"{label}{f', seed {seed}' if len(experiment.seeds) > 1 else ''} on {self.where}"
-            runs[seed] = plan(editor, recipe, title, settings.held_bytes(self.model.shape))
+            if isinstance(settings, TrainedSettings):
+                parts = supplies[: len(settings.parts())]
+                shared = replace(recipe, settings=asdict(settings.in_training()), statistics=parts, batch_size=1)
+                trained = self.learning.trained(module_of(editor), shared, training, title, held)
+                recipe = replace(recipe, statistics=[*parts, trained])
+            runs[seed] = replace(plan(editor, recipe, title, held), trained=trained, left_out=left_out)
         return runs
 
-    def _supply(self, need: Need, train: TrainingEntry | None) -> str:
+    def _supply(self, need: Need, training: str) -> str:
         match need:
             case Covariance() | NullSpace():
                 return self.statistics.statistic(need)
             case OrdinaryText():
                 return self.statistics.text()
-            case TrainingFacts():
-                return self.statistics.sources.training(train, self.facts, self.edits)
-            case SentenceEncoder():
-                return self.statistics.sources.encoder(need.model)
+            case TrainingFacts() | TrainedWeights():  # which are trained from those, for each seed
+                return training
+            case SmallModel() if self.learning.sources.model(need.model).shape.kind != "decoder":
+                raise FactflowError(
+                    f"small_model {need.model} is no decoder. Name one with the base model's vocabulary."
+                )
+            case SentenceEncoder() | SmallModel():
+                return self.learning.sources.copied(need.model)
 
     def _unedited(self) -> Manifest:
         # Nothing changes between the points, so they share their records.
@@ -98,7 +116,10 @@ class RunPlan:
                 continue
             spans = self._cover(self.points[-1], SEGMENT_FACTS, partial(self._records, step, name))
             records += [self._evaluate(step, name, title, *span) for span in spans]
-        return self._manifest(UNEDITED, None, code, {}, dict.fromkeys(self.points, records))
+        run = self._manifest(UNEDITED, None, code, {}, dict.fromkeys(self.points, records))
+        return replace(
+            run, trained=next(iter(self.model.checkpoint.artifacts()), None), left_out=self.learning.left_out
+        )
 
     def _sequential(self, editor: str, recipe: Recipe, title: str, held: int) -> Manifest:
         chains = self._chains(Step(self.board, "edit", self.model, module_of(editor), held_bytes=held), recipe, title)
@@ -141,7 +162,7 @@ class RunPlan:
             step.post(
                 names[end],
                 f"edit facts {start + 1}-{end} with {title}",
-                [*self._awaited(recipe.statistics, *self.inputs.values()), *chains[start]],
+                [*self.board.awaited([self.facts.artifact], recipe.statistics, *self.inputs.values()), *chains[start]],
                 recipe=asdict(recipe),
                 earlier=chains[start],
                 facts=self.facts.artifact,
@@ -162,7 +183,7 @@ class RunPlan:
             step.post(
                 stretch(start, end),
                 f"edit and evaluate facts {start + 1}-{end} one by one with {title}",
-                self._awaited(recipe.statistics, *self.inputs.values()),
+                self.board.awaited([self.facts.artifact], recipe.statistics, *self.inputs.values()),
                 recipe=asdict(recipe),
                 evaluations=list(self.evaluations.values()),
                 inputs=self.inputs,
@@ -184,10 +205,6 @@ class RunPlan:
             start = end
         return spans
 
-    def _awaited(self, *inputs: list[str]) -> list[str]:
-        """Those that a job makes. The others were prepared while planning."""
-        return [artifact for artifacts in inputs for artifact in artifacts if artifact in self.board.jobs]
-
     def _records(self, step: Step, evaluation: str, start: int, end: int, segment: str | None = None) -> str:
         inputs = self.inputs | {"facts": [start, self.fact_hashes[start:end]]}
         return step.artifact(segment, [inputs[name] for name in self.reads[evaluation]])
@@ -206,7 +223,7 @@ class RunPlan:
         return step.post(
             self._records(step, evaluation, start, end, chain[-1] if chain else None),
             f"{evaluation} of {title}",
-            [*self._awaited(*inputs.values()), *(chain or [])],
+            [*self.board.awaited([self.facts.artifact], *inputs.values()), *(chain or [])],
             evaluation=self.evaluations[evaluation],
             recipe=asdict(recipe) if recipe else None,
             segments=chain or [],
@@ -232,6 +249,7 @@ class RunPlan:
             self.model.checkpoint.identity, facts, self.points, self.inputs, recipe and asdict(recipe), code, baseline
         )
         read = [*(recipe.statistics if recipe else []), *(file for files in self.inputs.values() for file in files)]
+        read += self.board.awaited([self.facts.artifact], self.model.checkpoint.artifacts())
         return Manifest(
             run_id=run_id,
             baseline_id=baseline or run_id,

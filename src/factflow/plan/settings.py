@@ -10,20 +10,26 @@ from pydantic import TypeAdapter, ValidationError
 
 from factflow.editors.settings import EditorSettings
 from factflow.locations import workflow_root
-from factflow.plan.catalogue import module_of
+from factflow.plan.catalogue import EDITORS, module_of
 from factflow.plan.code import definition
 from factflow.plan.validation import check_keys, problems
+from factflow.shape import Shape
 
 
-def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
-    """Typed and checked, so that `1e-4`, which YAML reads as text, hashes as the number does. Raises ValueError."""
+def settings_class(editor: str) -> type[EditorSettings]:
+    """Raises ValueError."""
     try:
-        kind = definition(module_of(editor), "Settings")
+        return definition(module_of(editor), "Settings")
     except (ImportError, KeyError) as error:
         raise ValueError(
             f"'{editor}' needs a module {module_of(editor)} with a dataclass Settings, but {error} is missing. "
             "Mend or reinstall its package"
         ) from error
+
+
+def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
+    """Typed and checked, so that `1e-4`, which YAML reads as text, hashes as the number does. Raises ValueError."""
+    kind = settings_class(editor)
     check_keys(
         given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type in (bool, "bool")]
     )
@@ -35,6 +41,15 @@ def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(f"{key}: should be a finite number, not {value}")
     return settings
+
+
+def fitted_settings(editor: str, given: Mapping[str, Any], config: Mapping[str, Any], shape: Shape) -> EditorSettings:
+    """For one model. Raises ValueError."""
+    if shape.kind not in settings_class(editor).kinds:
+        able = [name for name in EDITORS if shape.kind in settings_class(name).kinds]
+        remedy = f"Choose from {', '.join(able)}" if able else "Fine-tune it first"
+        raise ValueError(f"{editor} cannot edit this {shape.kind}. {remedy}")
+    return editor_settings(editor, preset(editor, config) | dict(given)).fitted(shape)
 
 
 def preset(editor: str, model_config: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from factflow.data.references import FILES as REFERENCE_FILES
 from factflow.data.references import prepare_references
 from factflow.data.training import apart_from
 from factflow.errors import FactflowError, first_line
+from factflow.facts import Fact
 from factflow.job import Checkpoint, signature
 from factflow.locations import workflow_root
 from factflow.plan.code import Code
@@ -26,7 +27,16 @@ from factflow.shape import Shape
 from factflow.store import address, checked, checksum, damaged, publishing, write_json
 
 # Weights, config and tokenizer.
-MODEL_FILES = ["*.safetensors*", "*config.json", "*token*", "vocab*", "merges.txt", "*.model", "chat_template*"]
+MODEL_FILES = [
+    "*.safetensors*",
+    "*config.json",
+    "*token*",
+    "vocab*",
+    "merges.txt",
+    "*.model",
+    "*.spm",
+    "chat_template*",
+]
 
 
 @dataclass(frozen=True)
@@ -35,10 +45,7 @@ class Model:
     config: dict[str, Any]
     shape: Shape
     signatures: dict[str, list[int]]
-
-    @property
-    def weight_bytes(self) -> int:
-        return sum(size for path, (size, *_) in self.signatures.items() if path.endswith(".safetensors"))
+    weight_bytes: int
 
     @property
     def has_chat_template(self) -> bool:
@@ -50,7 +57,7 @@ class Model:
         return any("chat_template" in text for text in texts)
 
     def asked_as(self, prompt_format: str) -> "Model":
-        if prompt_format == "chat" and not self.has_chat_template:
+        if prompt_format == "chat" and not (self.shape.kind == "decoder" and self.has_chat_template):
             raise FactflowError(
                 f"prompt_format is 'chat', but the model '{self.checkpoint.name}' has no chat template. Use 'plain'."
             )
@@ -110,15 +117,15 @@ class Sources:
         )
         return Facts(entry.name, source, artifact, read_summary(self.results / artifact))
 
-    def training(self, entry: TrainingEntry | None, tested: Facts, edits: int) -> str:
-        """Named by the facts that are kept, so that testing more facts reruns nothing unless they overlap these."""
+    def training(self, entry: TrainingEntry | None, tested: Facts, edits: int | None) -> tuple[Facts, int]:
+        """Those that do not overlap the tested ones, and how many do."""
         entry = entry or TrainingEntry(name="supplied", path=str(workflow_root() / "workflow" / "training.json"))
         given = self.facts(entry)
         count = len(given.summary.fact_hashes)
         if (entry.edits or count) > count:
             raise FactflowError(f"train has edits: {entry.edits}, but {given.source} has {count} facts. Lower it.")
-        facts = list(read_facts(self.results / given.artifact, end=entry.edits).values())
-        kept = apart_from(list(read_facts(self.results / tested.artifact, end=edits).values()), facts)
+        facts = self.read(given, entry.edits)
+        kept = apart_from(self.read(tested, edits), facts)
         if not kept:
             raise FactflowError(
                 f"every training fact in {given.source} is among those under test, or about one of their subjects. "
@@ -128,12 +135,22 @@ class Sources:
             self.notices[
                 f"{given.source}: {left_out} of {len(facts)} training facts overlap {tested.name}, and are left out."
             ] = None
-        success, specificity = given.summary.measures.values()
-        write = partial(write_prepared, Dataset(kept, success, specificity))
-        return self._prepared("facts", ["factflow.data.prepared"], [], repr(kept), write)
+        return self.rewritten(given, kept), left_out
 
-    def encoder(self, name: str) -> str:
-        """A copy in the results folder, since a run cannot be used without it."""
+    def read(self, facts: Facts, end: int | None = None) -> list[Fact]:
+        return list(read_facts(self.results / facts.artifact, end=end).values())
+
+    def rewritten(self, given: Facts, facts: list[Fact]) -> Facts:
+        """With these in the place of its own. Named by them, so that nothing reruns while they stay the same."""
+        success, specificity = given.summary.measures.values()
+        dataset = Dataset(facts, success, specificity, is_task=given.summary.is_task)
+        artifact = self._prepared(
+            "facts", ["factflow.data.prepared"], [], repr(dataset), partial(write_prepared, dataset)
+        )
+        return replace(given, artifact=artifact, summary=read_summary(self.results / artifact))
+
+    def copied(self, name: str) -> str:
+        """An editor's own model, copied into the results folder, since a run cannot be used without it."""
         folder = self._folder(name)
         files = _model_files(name, folder)
         artifact = f"encoders/{address({file.name: self.fingerprint(file)[0] for file in files})}"
@@ -173,6 +190,12 @@ class Sources:
 
     def base_of(self, recorded: Checkpoint, given: str | None = None) -> Checkpoint:
         """The model that a stored run was made on, wherever it is now."""
+        if recorded.is_artifact:
+            if given:
+                raise FactflowError(
+                    "the run's base model was fine-tuned here, and is in the results folder. Leave out --base."
+                )
+            return replace(recorded, folder=str(checked(self.results, recorded.folder)))
         if given or not (folder := Path(recorded.folder)).is_dir():
             name, revision = (given, None) if given else (recorded.name, recorded.revision)
             if not given and not revision and not Path(name).expanduser().is_dir():
@@ -201,7 +224,8 @@ class Sources:
             hashes[file.name], now = self.fingerprint(file)
             signatures |= now
         revision = None if Path(name).expanduser().is_dir() else folder.name
-        return Model(Checkpoint(name, str(folder), address(hashes), revision), config, shape, signatures)
+        weight_bytes = sum(size for path, (size, *_) in signatures.items() if path.endswith(".safetensors"))
+        return Model(Checkpoint(name, str(folder), address(hashes), revision), config, shape, signatures, weight_bytes)
 
     def _folder(self, name: str) -> Path:
         """A snapshot from the hub is named after its commit. A results folder keeps to the commit that it first saw."""

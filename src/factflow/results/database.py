@@ -83,6 +83,12 @@ def _editing_rows(run: Manifest) -> dict[str, list[dict[str, Any]]]:
             {key: value for key, value in each.items() if key != "immediate"} | {"details": json.dumps(each["details"])}
             for each in run.rounds
         ],
+        "training": [
+            {"step": row["step"], "name": name, "value": float(value)}
+            for row in (run.training["curves"] if run.training else [])
+            for name, value in row.items()
+            if name != "step"
+        ],
         "immediate": [row for each in run.rounds for row in each["immediate"]],
         "curves": [
             {"edits": edits, "name": name, "rank": rank, "value": value}
@@ -99,5 +105,8 @@ def _run_row(run: Manifest) -> dict[str, Any]:
     row["prompt_format"] = run.model.prompt_format
     if run.recipe:
         row |= {key: getattr(run.recipe, key) for key in ("settings", "seed", "batch_size", "precision")}
+    if run.training:
+        kept = ("training_facts", "validation_facts", "best_step", "seconds")
+        row["training"] = {key: run.training[key] for key in kept} | {"left_out": run.left_out}
     row |= {"statistics": run.statistics} | run.measures | run.environment
     return {key: json.dumps(value) if isinstance(value, dict) else value for key, value in row.items()}

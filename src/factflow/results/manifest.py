@@ -30,16 +30,18 @@ class Manifest:
     facts: str | None = None
     replaced: dict[int, int] = field(default_factory=dict)  # a fact's position -> that of the one that replaces it
     inputs: list[str] = field(default_factory=list)  # statistics and texts, with all that they were made from
+    trained: str | None = None  # the editor's network, or for the unedited run the model, if it was trained here
+    left_out: int = 0  # training facts that overlap those under test
     # Known once the run has finished:
+    training: dict[str, Any] | None = None  # the history of `trained`
     rounds: list[dict[str, Any]] = field(default_factory=list)
     curves: dict[int, dict[str, list[float]]] = field(default_factory=dict)  # of the editor's state, by edits
     environment: dict[str, Any] = field(default_factory=dict)
     format: int = FORMAT
 
     def artifacts(self) -> list[str]:
-        return list(
-            dict.fromkeys(name for names in [*self.segments.values(), *self.records.values()] for name in names)
-        )
+        groups = [filter(None, [self.trained]), *self.segments.values(), *self.records.values()]
+        return list(dict.fromkeys(name for names in groups for name in names))
 
     def files(self) -> set[str]:
         """All that it takes to use the run, or to go on with it."""
@@ -74,6 +76,7 @@ def store_run(results: Path, run: Manifest) -> None:
     environments = [header["environment"] for header in headers if "rounds" in header or run.recipe is None]
     finished = replace(
         run,
+        training=by_name[run.trained]["training"] if run.trained else None,
         rounds=[rounds[edits] for edits in sorted(rounds)],
         curves={edits: by_name[chain[-1]]["curves"] for edits, chain in run.segments.items()},
         environment=environments[-1] if environments else {},

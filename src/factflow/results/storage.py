@@ -17,11 +17,12 @@ from factflow.results.manifest import (
     stored_experiments,
     stored_runs,
 )
-from factflow.store import CHECKSUMS, delete
+from factflow.store import UNFINISHED, discard
 
 FOLDERS = (
     *("facts", "questions", "references", "encoders"),
     *("corpora", "covariances", "null_spaces", "segments", "records", "stretches"),
+    *("models", "translations", "alternatives", "trained", UNFINISHED),
 )
 ADDRESS = re.compile(r"[0-9a-f]{16}(\.\w+)?")  # anything else in those folders is the user's
 
@@ -65,20 +66,15 @@ def unneeded(results: Path, removed: Sequence[Manifest] = ()) -> list[str]:
 
 def remove(results: Path, runs: Sequence[Manifest], files: Sequence[str]) -> None:
     """In an order that leaves a sound folder wherever it is stopped."""
-
-    def forget(file: str) -> None:
-        delete(results / file)
-        delete(results / CHECKSUMS / file)
-
     gone = {run.run_id for run in runs}
     for run in sorted(runs, key=lambda run: run.run_id == run.baseline_id):
-        forget(manifest_file(run.run_id))
+        discard(results, manifest_file(run.run_id))
     for name, entries in stored_experiments(results).items():
         if left := [entry for entry in entries if entry.run_id not in gone]:
             store_experiment(results, name, left)
         else:
-            forget(experiment_file(name))
+            discard(results, experiment_file(name))
     for file in files:
-        forget(file)
+        discard(results, file)
     if runs:
         gather(results, {}, [])

@@ -8,12 +8,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
-from factflow.models.model import LanguageModel
+from factflow.models.base import Model
 
 PREFIX = "base_model.model."  # where peft keeps the model that it wraps
+# With SEQ_CLS, peft would look for a head in the adapter.
+TASK_TYPES = {"decoder": "CAUSAL_LM", "encoder-decoder": "SEQ_2_SEQ_LM", "classifier": None}
 
 
-def save_adapter(model: LanguageModel, folder: Path, base: str, revision: str | None) -> None:
+def save_adapter(model: Model, folder: Path, base: str, revision: str | None) -> None:
     """Its rank is that of the largest change, so that nothing but rounding is lost."""
     weights, factors, tensors = model.weights, {}, {}
     for name in weights.changed():
@@ -29,7 +31,7 @@ def save_adapter(model: LanguageModel, folder: Path, base: str, revision: str | 
         tensors[f"{PREFIX}{module}.lora_B.weight"] = left.T.contiguous()
     config = {
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
+        "task_type": TASK_TYPES[model.shape.kind],
         "base_model_name_or_path": base,
         "revision": revision,
         "target_modules": list(factors),

@@ -32,6 +32,10 @@ def export(
     check_destination(folder, results, overwrite)
     if run.recipe is None:
         raise FactflowError(f"run {run.run_id} is the unedited model, which has nothing to export. Name an editor's.")
+    if lora and run.model.is_artifact:
+        raise FactflowError(
+            f"run {run.run_id} edits a model that was fine-tuned here, so an adapter has no base. Leave out --lora."
+        )
     opened = Opened.of(results, run, at, base, "cpu")
     opened.apply()
     weights_only(opened.model, run.method)
@@ -61,7 +65,11 @@ def _record(results: Path, run: Manifest, edits: int) -> dict[str, Any]:
     assert run.recipe
     facts = read_facts(checked(results, run.facts), end=edits) if run.facts else {}
     replaced = set(run.replaced_by(edits))
-    name = run.model.name if run.model.revision else Path(run.model.folder).resolve().name
+    name = (
+        run.model.name
+        if run.model.revision
+        else Path(run.model.name if run.model.is_artifact else run.model.folder).resolve().name
+    )
     return {
         "format": FORMAT,
         "run_id": run.run_id,

@@ -15,13 +15,14 @@ from factflow.editors.settings import Covariance, Need, NullSpace, OrdinaryText
 from factflow.errors import FactflowError
 from factflow.evaluation import answers
 from factflow.facts import standing
+from factflow.models.base import Model
 from factflow.models.loading import adopt, release
 from factflow.models.model import LanguageModel
 from factflow.models.null_space import split_directions
 from factflow.models.statistics import covariances, own_text
 from factflow.plan.catalogue import class_of, installed_editors
 from factflow.plan.config import Statistics
-from factflow.plan.settings import editor_settings, preset
+from factflow.plan.settings import fitted_settings
 from factflow.plan.validation import check_name
 from factflow.progress import silent
 from factflow.shape import Shape
@@ -54,7 +55,7 @@ def edit(
         check_name("editor", editor, installed_editors())
         check_name("prompt_format", prompt_format, ["plain", "chat"])
         config = model.config.to_dict()
-        fitted = editor_settings(editor, preset(editor, config) | settings).fitted(Shape.of(config))
+        fitted = fitted_settings(editor, settings, config, Shape.of(config))
     except ValueError as error:
         raise FactflowError(f"{error}.") from error
 
@@ -84,13 +85,14 @@ def edit(
     return [{key: row[key] for key in ("kind", "prompt", "target", "text", "begins_with")} for row in said]
 
 
-def _supply(model: LanguageModel, needs: list[Need]) -> Supply:
+def _supply(model: Model, needs: list[Need]) -> Supply:
     """From text that the unedited model samples."""
     if not all(isinstance(need, Covariance | NullSpace | OrdinaryText) for need in needs):
         raise FactflowError("this editor learns from other files. Run it from a config.")
-    amount, layers = Statistics.least(model.shape), [need.layer for need in needs if hasattr(need, "layer")]
     if not needs:
         return no_supply
+    assert isinstance(model, LanguageModel), "only editors of decoders ask for text"
+    amount, layers = Statistics.least(model.shape), [need.layer for need in needs if hasattr(need, "layer")]
     text = own_text(model, amount.tokens, amount.window, 0)
     found = covariances(model, layers, [window.tolist() for window in text.split(amount.window)]) if layers else {}
 

@@ -7,8 +7,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from factflow.errors import FactflowError
 from factflow.evaluation.answers import replies
+from factflow.models.base import Model
 from factflow.models.loading import load_model, release
-from factflow.models.model import LanguageModel
 from factflow.plan.code import Code
 from factflow.plan.config import results_folder
 from factflow.plan.sources import Sources
@@ -26,7 +26,7 @@ class Opened:
     results: Path
     run: Manifest
     segments: list[str]
-    model: LanguageModel
+    model: Model
 
     @classmethod
     def of(cls, results: Path, run: Manifest, at: int | None, base: str | Path | None, device: str) -> "Opened":
@@ -39,7 +39,7 @@ class Opened:
             replay(self.results, new_editor(self.results, self.run.recipe, self.model), self.segments, self.run.model)
 
 
-def weights_only(model: LanguageModel, editor: str) -> None:
+def weights_only(model: Model, editor: str) -> None:
     if model.router:
         raise FactflowError(
             f"{editor} keeps its edits beside the weights, so it gives no ordinary model. Query a run of it with "

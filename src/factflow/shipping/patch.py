@@ -13,7 +13,8 @@ from factflow.store import address, atomically
 
 EDITOR = "dipedit"
 ROUND = 10  # facts. Appended rows are edited from the last whole round on
-PREFIXES = 2  # half the work of the published five
+# Two contexts are half the work of the published five. A search that ends sooner disturbs less.
+SEARCH = {"prefixes": 2, "stop_loss": 0.1}
 HELD_OUT_TOKENS = 4096
 
 
@@ -27,7 +28,7 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
         "name": experiment_of(name),
         "models": [model],
         "datasets": [dataset],
-        "editors": [{"name": EDITOR, "label": name, "prefixes": PREFIXES}],
+        "editors": [{"name": EDITOR, "label": name} | SEARCH],
         "batch_size": ROUND,
         "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
         "evaluations": ["recall", "perplexity", "answers"],

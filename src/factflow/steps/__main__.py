@@ -22,7 +22,7 @@ from factflow.job import Job, signature
 from factflow.locks import working
 from factflow.plan.code import Code
 from factflow.steps.task import Task
-from factflow.store import publishing
+from factflow.store import UNFINISHED, discard, publishing
 
 REPORT_SECONDS = 10
 FAILED = "failed: "  # opens the last line of a failed job's log
@@ -59,14 +59,16 @@ def run(job: Job, results: Path, device: str, reporter: Reporter) -> None:
     if Code().hashes(*job.code) != job.code:
         raise FactflowError("the code has changed since the run started. Run again.")
     check_sources(job)
+    unfinished = f"{UNFINISHED}/{job.name}.safetensors"
     with claim(job.resources.gpu), ExitStack() as outputs:
         gc.disable()  # imports make a million objects and no garbage, and collecting them costs a second
         step, *_ = map(import_module, [f"factflow.steps.{job.step}", *job.code])  # all at once, while the hashes hold
         gc.freeze()
         gc.enable()
         drafts = [outputs.enter_context(publishing(results, output)) for output in job.outputs]
-        validate_call(step.run)(Task(results, drafts, device, reporter, job.model), **job.arguments)
+        validate_call(step.run)(Task(results, drafts, device, reporter, job.model, unfinished), **job.arguments)
         check_sources(job)
+    discard(results, unfinished)
 
 
 def main(results: str, device: str, job_file: str) -> int:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from factflow.data.corpus import file_text, wikipedia_text
 from factflow.errors import FactflowError
-from factflow.models.loading import load_model, load_tokenizer
+from factflow.models.loading import load_decoder, load_tokenizer
 from factflow.models.statistics import own_text
 from factflow.models.tokens import Tokens
 from factflow.steps.task import Task
@@ -27,7 +27,7 @@ def read_windows(path: Path) -> list[list[int]]:
 
 def _read(task: Task, corpus: str, skip: int, tokens: int, window: int) -> torch.Tensor:
     pieces = wikipedia_text() if corpus == "wikipedia" else file_text(Path(corpus))
-    stream = Tokens(load_tokenizer(task.model.folder), window).stream(pieces)
+    stream = Tokens(load_tokenizer(task.model_folder), window).stream(pieces)
     wanted, count, parts = skip + tokens, 0, []
     while len(part := np.fromiter(islice(stream, min(wanted - count, 65536)), np.int32)):
         parts.append(part)
@@ -42,4 +42,4 @@ def _read(task: Task, corpus: str, skip: int, tokens: int, window: int) -> torch
 
 def _sampled(task: Task, seed: int, tokens: int, window: int) -> torch.Tensor:
     """Held-out text differs from the statistics' by its seed."""
-    return own_text(load_model(task.model.folder, task.device), tokens, window, seed, task.progress)
+    return own_text(load_decoder(task.model_folder, task.device), tokens, window, seed, task.progress)

@@ -10,56 +10,62 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
 from factflow.data.prepared import read_facts
-from factflow.editors.base import Editor, Outcome, Saved, Supply, no_supply
-from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, TrainingFacts
+from factflow.editors.base import AnyModelEditor, Outcome, Saved, Supply, no_supply
+from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, SmallModel, TrainingFacts
 from factflow.errors import FactflowError
 from factflow.facts import Request
 from factflow.job import Checkpoint, Recipe
+from factflow.models.base import Model
 from factflow.models.device import device_name, peak_memory_mb
 from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
-from factflow.models.model import LanguageModel
-from factflow.models.reading import score
 from factflow.steps.task import Task
 from factflow.store import checked, read_header
 
 
 def editor_of(
-    path: str, settings: dict[str, Any], model: LanguageModel, seed: int, supply: Supply = no_supply
-) -> Editor[Any]:
+    path: str, settings: dict[str, Any], model: Model, seed: int, supply: Supply = no_supply
+) -> AnyModelEditor[Any]:
     """`path` is module:class."""
     module, _, name = path.partition(":")
-    return getattr(import_module(module), name)(model, _typed(path, settings), seed, supply)
+    return getattr(import_module(module), name)(model, typed_settings(path, settings), seed, supply)
 
 
-def _typed(path: str, settings: dict[str, Any]) -> EditorSettings:
+def typed_settings(path: str, settings: dict[str, Any]) -> EditorSettings:
     module = import_module(path.partition(":")[0])
     return TypeAdapter(module.Settings).validate_python(settings)
 
 
-def new_editor(results: Path, recipe: Recipe, model: LanguageModel) -> Editor[Any]:
-    artifacts = dict(zip(_typed(recipe.editor, recipe.settings).needs(), recipe.statistics, strict=True))
+def supply_of(results: Path, needs: list[Need], artifacts: list[str], model: Model) -> Supply:
+    files = dict(zip(needs, artifacts, strict=True))
 
     def supply(need: Need) -> Any:
-        path = checked(results, artifacts[need])
+        path = checked(results, files[need])
         match need:
             case TrainingFacts():
                 return list(read_facts(path).values())
             case SentenceEncoder():
                 return Encoder(path, model.device)
+            case SmallModel():
+                return load_model(path, model.device.type, "float32")
         return load_file(path)
 
+    return supply
+
+
+def new_editor(results: Path, recipe: Recipe, model: Model) -> AnyModelEditor[Any]:
+    supply = supply_of(results, typed_settings(recipe.editor, recipe.settings).needs(), recipe.statistics, model)
     return editor_of(recipe.editor, recipe.settings, model, recipe.seed, supply)
 
 
-def prepared_editor(task: Task, recipe: Recipe) -> Editor[Any]:
-    model = load_model(task.model.folder, task.device, recipe.precision, task.model.prompt_format)
+def prepared_editor(task: Task, recipe: Recipe) -> AnyModelEditor[Any]:
+    model = load_model(task.model_folder, task.device, recipe.precision, task.model.prompt_format)
     editor = new_editor(task.results, recipe, model)
     editor.prepare()
     return editor
 
 
-def replay(results: Path, editor: Editor[Any], segments: list[str], base: Checkpoint) -> None:
+def replay(results: Path, editor: AnyModelEditor[Any], segments: list[str], base: Checkpoint) -> None:
     for path in (checked(results, segment) for segment in segments):
         header = read_header(path)
         if header["base_model"] != base.hash:
@@ -67,9 +73,7 @@ def replay(results: Path, editor: Editor[Any], segments: list[str], base: Checkp
         editor.restore(Saved(load_file(path), header["notes"]))
 
 
-def run_round(
-    model: LanguageModel, name: str, requests: dict[int, Request], edit: Callable[[], Outcome]
-) -> dict[str, Any]:
+def run_round(model: Model, name: str, requests: dict[int, Request], edit: Callable[[], Outcome]) -> dict[str, Any]:
     """A row of `rounds`, and under `immediate` how each of its facts stands right after it. Keyed by position."""
     started = time.perf_counter()
     try:
@@ -77,10 +81,10 @@ def run_round(
     except FactflowError as error:
         raise FactflowError(f"{name}: {error}") from error
     cost = {"seconds": time.perf_counter() - started, "peak_memory_mb": peak_memory_mb(model.device)}
-    scores = score(model, [model.tokens.example(each.prompt, each.target, each) for each in requests.values()])
+    scores = model.score([model.tokens.example(each.prompt, each.target, each) for each in requests.values()])
     immediate = [{"position": position} | result.record() for position, result in zip(requests, scores, strict=True)]
     return {"edits": max(requests), "facts": len(requests), "immediate": immediate} | cost | vars(outcome)
 
 
-def environment(model: LanguageModel) -> dict[str, Any]:
+def environment(model: Model) -> dict[str, Any]:
     return {"device": device_name(model.device), "used_bfloat16": model.mixed}

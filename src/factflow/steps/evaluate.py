@@ -18,7 +18,7 @@ def run(
     start: int,
     end: int,
 ) -> None:
-    model = load_model(task.model.folder, task.device, prompt_format=task.model.prompt_format)
+    model = load_model(task.model_folder, task.device, prompt_format=task.model.prompt_format)
     if recipe:
         replay(task.results, new_editor(task.results, recipe, model), segments, task.model)
     given = read_inputs(task.results, inputs) | {"facts": read_facts(task.input(facts), start, end)}

@@ -11,7 +11,7 @@ from factflow.data.questions import read_questions
 from factflow.data.references import References
 from factflow.evaluation import Tables
 from factflow.job import Inputs
-from factflow.models.model import LanguageModel
+from factflow.models.base import Model
 from factflow.progress import Progress
 from factflow.steps.corpus import read_windows
 from factflow.store import HEADER_FILE, HEADER_KEY, checked
@@ -34,7 +34,7 @@ def reads_facts(evaluation: str) -> bool:
     return "facts" in import_module(evaluation).READS
 
 
-def measure(evaluation: str, model: LanguageModel, progress: Progress, **inputs: Any) -> Tables:
+def measure(evaluation: str, model: Model, progress: Progress, **inputs: Any) -> Tables:
     module = import_module(evaluation)
     return module.evaluate(model, progress, **{name: inputs[name] for name in module.READS})
 

@@ -19,11 +19,16 @@ class Task:
     device: str
     progress: Progress
     checkpoint: Checkpoint | None
+    unfinished: str  # where the job may keep its state, for another attempt to go on from
 
     @property
     def model(self) -> Checkpoint:
         assert self.checkpoint, "this step was planned without a model"
         return self.checkpoint
+
+    @property
+    def model_folder(self) -> Path:
+        return self.input(self.model.folder) if self.model.is_artifact else Path(self.model.folder)
 
     def input(self, artifact: str) -> Path:
         return checked(self.results, artifact)

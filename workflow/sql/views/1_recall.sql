@@ -10,7 +10,8 @@ SELECT
     max(answer.tokens_correct / answer.tokens) AS token_accuracy,
     max(answer.correct::DOUBLE) AS exact_match,
     max(len(list_filter(list_zip(answer.predicted, unedited.predicted), lambda pair: pair[1] = pair[2])) / len(unedited.predicted))
-        FILTER (answer.role = 'old' AND answer.alias = 0) AS agreement
+        FILTER (answer.role = 'old' AND answer.alias = 0) AS agreement,
+    floor(agreement) AS full_agreement
 FROM probes AS answer
 JOIN runs USING (run_id)
 LEFT JOIN probes AS rival
@@ -26,7 +27,7 @@ CREATE VIEW fact_measures AS
 SELECT
     run_id, edits, position, fact_id, kind,
     avg(preference) AS preference, avg(token_accuracy) AS token_accuracy,
-    avg(exact_match) AS exact_match, avg(agreement) AS agreement
+    avg(exact_match) AS exact_match, avg(agreement) AS agreement, avg(full_agreement) AS full_agreement
 FROM prompt_measures
 GROUP BY ALL;
 
@@ -35,6 +36,23 @@ CREATE VIEW measures AS
 SELECT
     run_id, edits, kind, count(*) AS facts,
     100 * avg(preference) AS preference, 100 * avg(token_accuracy) AS token_accuracy,
-    100 * avg(exact_match) AS exact_match, 100 * avg(agreement) AS agreement
+    100 * avg(exact_match) AS exact_match, 100 * avg(agreement) AS agreement,
+    100 * avg(full_agreement) AS full_agreement
 FROM fact_measures
 GROUP BY ALL;
+
+-- For editors with a router: how often it acts where the edit should show, and keeps out elsewhere.
+CREATE VIEW scope AS
+SELECT entries.*, in_scope_routed, out_of_scope_spared, (in_scope_routed + out_of_scope_spared) / 2 AS balanced_accuracy
+FROM entries
+JOIN (
+    SELECT
+        run_id, edits,
+        100 * avg(routed::DOUBLE) FILTER (kind IN ('paraphrase', 'portability') AND role = 'new') AS in_scope_routed,
+        100 - 100 * avg(routed::DOUBLE) FILTER (kind NOT IN ('edit', 'paraphrase', 'portability') AND role = 'old')
+            AS out_of_scope_spared
+    FROM probes
+    WHERE alias = 0
+    GROUP BY ALL
+    HAVING bool_or(routed)
+) USING (run_id, edits);

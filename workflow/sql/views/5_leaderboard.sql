@@ -23,14 +23,15 @@ LEFT JOIN (
 LEFT JOIN perplexity USING (run_id, edits)
 ORDER BY experiment, place, edits;
 
--- The four measures of De Cao et al. (2021), from 0 to 100. The test set is the tasks of `abilities`, weighed alike.
+-- The four measures of De Cao et al. (2021), from 0 to 100.
 CREATE VIEW de_cao AS
 SELECT
     entries.*,
     any_value(value) FILTER (measure = 'exact_match') AS success_rate,
     any_value(value) FILTER (measure = 'equivalence') AS equivalence_accuracy,
     any_value(value) FILTER (measure = 'retain') AS retain_accuracy,
-    any_value(value) FILTER (measure = 'deterioration') AS performance_deterioration
+    any_value(value) FILTER (measure = 'deterioration') AS performance_deterioration,
+    if(success_rate IS NOT NULL AND equivalence_accuracy IS NULL, 'no fact has a paraphrase', NULL) AS reason
 FROM entries
 LEFT JOIN (FROM replicates WHERE resample = 0) USING (run_id, edits)
 GROUP BY ALL;

@@ -1,0 +1,197 @@
+"""KnowledgeEditor (De Cao et al., 2021): a network reads the edit as text, and gates the gradient G with it.
+
+From `old >> new || prompt`, a BiLSTM and a small network for each matrix give a, c (d_out), b, e (d_in) and η:
+
+    ΔW = sigmoid(η) ((softmax(a) bᵀ) ⊙ G + softmax(c) eᵀ)
+
+As G = Σ g uᵀ over the tokens, its gated form is Σ (softmax(a) ⊙ g)(b ⊙ u)ᵀ, so training never builds the matrix.
+Training minimises the new answer's loss + μ (constraint − margin), while μ rises by gradient ascent.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from statistics import fmean
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+from torch.nn.utils.rnn import pack_sequence
+
+from factflow.editors.hypernetwork import Hypernetwork, HypernetworkEditor, drift
+from factflow.editors.settings import HypernetworkSettings, bounded
+from factflow.editors.trained import Drill, Drills
+from factflow.errors import FactflowError
+from factflow.facts import Fact, Request
+from factflow.learning.loop import Figures, warm_then_falling
+from factflow.models.base import Model, answer_losses, answered
+from factflow.models.gradients import Factors
+from factflow.models.tokens import Example
+from factflow.shape import Shape
+
+HIDDEN, CONDITION = 128, 1024
+PREDICTED_TOKENS = 16
+WARM_UP = 0.02
+TIGHTEN_ABOVE, TIGHTEN_BY = 0.9, 0.8  # the validation's success, and the factor on the margin
+
+# The paper's: first and least margin, by the constraint and whether the answer is a label.
+MARGINS = {
+    ("kl", True): (1e-1, 1e-3),
+    ("l2", True): (1e-6, 1e-9),
+    ("kl", False): (1e-3, 1e-5),
+    ("l2", False): (1e-3, 1e-7),
+}
+
+
+@dataclass(frozen=True)
+class Settings(HypernetworkSettings):
+    learning_rate: float = bounded(3e-4, gt=0)
+    edits_per_step: int = bounded(1, ge=1, le=10_000)
+    others: int = bounded(63, ge=1, le=10_000)  # the inputs on which each edit is constrained
+    paraphrases: bool = False
+    start_step: float = bounded(0, ge=0)  # ours, for short training: start as gradient descent at this rate
+    constraint: Literal["kl", "l2"] = "kl"
+    margin: float | None = bounded(None, gt=0)  # None: the paper's for the kind of model
+    least_margin: float | None = bounded(None, gt=0)  # None: likewise
+    multiplier_learning_rate: float = bounded(0.1, ge=0)
+    label_smoothing: float | None = bounded(None, ge=0, le=1)  # None: likewise
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return range(depth)
+
+    def fitted(self, shape: Shape) -> Self:
+        first, least = MARGINS[self.constraint, bool(shape.labels)]
+        smoothing = 0.0 if shape.labels else 0.1
+        return replace(
+            super().fitted(shape),
+            margin=self.margin or first,
+            least_margin=min(self.least_margin or least, self.margin or first),
+            label_smoothing=smoothing if self.label_smoothing is None else self.label_smoothing,
+        )
+
+    def network_floats(self, shape: Shape) -> int:
+        return len(self.edited_layers) * 10 * HIDDEN * (CONDITION + 2 * (shape.width + shape.mlp_width))
+
+
+class Gates(Hypernetwork[Settings]):
+    margin: Tensor
+    slots: Tensor
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        vocabulary, width = model.network.get_input_embeddings().weight.shape
+        # A trainable copy of the embeddings, held as the change to those rows that training reaches. Slot 0 stays zero.
+        self.register_buffer("slots", torch.zeros(vocabulary, dtype=torch.long))
+        self.moved = nn.Parameter(torch.zeros(1, width))
+        self.lstm = nn.LSTM(width, HIDDEN, bidirectional=True)
+        self.condition = nn.Linear(2 * HIDDEN, CONDITION)
+        self.heads = nn.ModuleList(
+            nn.Sequential(
+                weight_norm(nn.Linear(CONDITION, HIDDEN)), nn.Tanh(), weight_norm(nn.Linear(HIDDEN, 2 * sum(shape) + 1))
+            )
+            for shape in self.shapes.values()
+        )
+        self.multiplier = nn.Parameter(torch.ones(()))  # μ
+        self.register_buffer("margin", torch.tensor(settings.margin, dtype=torch.float32))
+        self.to(model.device)
+
+    def changes(self, requests: Sequence[Request], examples: Sequence[Example], gradients: Factors) -> Factors:
+        return self._gated(list(map(self._text, requests, self._predictions(examples))), gradients)
+
+    def _predictions(self, examples: Sequence[Example]) -> list[Example]:
+        prompts = [example.prompt for example in examples]
+        return list(map(Example, prompts, self.model.predict(prompts, [PREDICTED_TOKENS] * len(prompts))))
+
+    def _text(self, request: Request, predicted: Example) -> list[int]:
+        old = self.model.tokens.continuation(predicted.prompt, predicted.answer).strip()
+        return self.model.tokens.plain(f"{old} >> {request.target} || {request.prompt}")
+
+    def _gated(self, texts: Sequence[list[int]], gradients: Factors) -> Factors:
+        tokens = self.slots.new_tensor([token for text in texts for token in text])
+        embedded = self.model.network.get_input_embeddings().weight[tokens].float()
+        embedded = embedded + nn.functional.embedding(self.slots[tokens], self.moved, padding_idx=0)
+        _, (ends, _) = self.lstm(pack_sequence(embedded.split(list(map(len, texts))), enforce_sorted=False))
+        condition = self.condition(torch.cat(list(ends), -1)).tanh()[:, None]  # (facts, 1, CONDITION)
+
+        changes = {}
+        for head, (name, (d_out, d_in)) in zip(self.heads, self.shapes.items(), strict=True):
+            a, c, b, e, eta = head(condition).split([d_out, d_out, d_in, d_in, 1], -1)
+            if step := self.settings.start_step:  # sigmoid(η) starts near 1/2, and softmax(a) near 1 / d_out
+                b = (b - 1) * 2 * d_out * step
+            g, u = gradients[name]
+            changes[name] = eta.sigmoid() * torch.cat([a.softmax(-1) * g, c.softmax(-1)], 1), torch.cat([b * u, e], 1)
+        return changes
+
+    def drills_of(self, facts: Sequence[Fact]) -> list[Drill]:
+        drills = super().drills_of(facts)
+        predictions = self._predictions([drill.edit for drill in drills])
+        return [replace(drill, before=old, unrelated=[]) for drill, old in zip(drills, predictions, strict=True)]
+
+    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+        if self.settings.paraphrases and not any(fact.paraphrases for fact in training):
+            raise FactflowError(
+                "paraphrases is true, but no training fact has one. Name other facts, or give train a back_translation."
+            )
+        super().begin(training, validation)
+        seen = sorted({token for drill in self.drills.items for token in self._text(drill.request, drill.before)})
+        self.slots[seen] = torch.arange(1, len(seen) + 1, device=self.slots.device)
+        self.moved.data = self.moved.new_zeros(len(seen) + 1, self.moved.shape[1])
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        others = [parameter for parameter in self.parameters() if parameter is not self.multiplier]
+        ascent: dict[str, Any] = {
+            "params": [self.multiplier],
+            "lr": self.settings.multiplier_learning_rate,
+            "maximize": True,
+        }
+        return torch.optim.RMSprop([{"params": others}, ascent], self.settings.learning_rate, centered=True)
+
+    def pace(self, share: float) -> float:
+        return warm_then_falling(share, WARM_UP)
+
+    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+        settings, validating = self.settings, drills is self.held_out
+        changes = self._gated([self._text(drill.request, drill.before) for drill in batch], self.gradients(batch))
+        ways = 2 if settings.paraphrases else 1
+        asked = [
+            each for drill in batch for each in (drill.edit, draws.choice(drill.paraphrases or [drill.edit]))[:ways]
+        ]
+        logits = self.logits_with(changes, asked)
+        right = answered(logits, asked)
+        figures = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
+
+        if (settings.constraint == "kl" or validating) and (others := drills.others(batch, settings.others, draws)):
+            with torch.no_grad():
+                before = self.read(others).repeat(len(batch), 1)
+            every = others * len(batch)
+            constraint, figures["retain"] = drift(before, self.logits_with(changes, every), every)
+        if settings.constraint == "l2":
+            constraint = torch.stack([root_mean_square(*factors) for factors in changes.values()]).mean()
+        figures["constraint"] = constraint.item()
+        loss = answer_losses(logits, asked, settings.label_smoothing or 0).mean()
+        return loss + self.multiplier * (constraint - self.margin), figures
+
+    def after_step(self) -> None:
+        self.multiplier.data.clamp_(min=0)
+
+    def validate(self) -> Figures:
+        figures = self.trials()
+        merit = math.prod(figures[name] for name in ("success", "equivalence", "retain") if name in figures)
+        return figures | {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
+
+    def after_validation(self, figures: Figures) -> None:
+        if figures["success"] > TIGHTEN_ABOVE:
+            self.margin.mul_(TIGHTEN_BY).clamp_(min=self.settings.least_margin)
+
+
+def root_mean_square(left: Tensor, right: Tensor) -> Tensor:
+    """Of the entries of each fact's leftᵀ right."""
+    squares = ((left @ left.mT) * (right @ right.mT)).sum((1, 2))
+    return (squares.clamp(min=1e-30) / (left.shape[-1] * right.shape[-1])).sqrt()
+
+
+class KnowledgeEditor(HypernetworkEditor[Settings]):
+    def build(self) -> Gates:
+        return Gates(self.model, self.settings)

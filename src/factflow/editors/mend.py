@@ -1,0 +1,139 @@
+"""MEND (Mitchell et al., 2022): a small network transforms each token's part of the gradient.
+
+A token's output gradient g and input u are joined, standardised and put through two blocks
+
+    x ← x + max(0, s ⊙ (U V x + b) + t)
+
+and the change is η Σ g' u'ᵀ. The sign is a plus, so η has to learn to be negative. Matrices of one shape share U, V,
+b and the statistics, and each has its own s, t and η.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from factflow.editors.hypernetwork import Hypernetwork, HypernetworkEditor, drift
+from factflow.editors.settings import HypernetworkSettings, bounded
+from factflow.editors.trained import Drill, Drills
+from factflow.facts import Fact, Request
+from factflow.learning.loop import Figures
+from factflow.models.base import Model, answer_losses, answered
+from factflow.models.gradients import Factors
+from factflow.models.tokens import Example
+from factflow.shape import Shape
+
+BLOCKS = 2
+FIRST_BATCHES = 10  # set the statistics before the first step
+
+
+@dataclass(frozen=True)
+class Settings(HypernetworkSettings):
+    matrices: Literal["block", "mlp", "mlp_output"] = "mlp"
+    learning_rate: float = bounded(1e-6, gt=0)
+    rank: int = bounded(1920, ge=1, le=100_000)
+    step: float = 1e-4  # η at the start
+    step_learning_rate: float = bounded(1e-4, ge=0)
+    edit_weight: float = bounded(0.1, gt=0)  # against 1 for the divergence on an unrelated prompt
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return range(max(depth - 3, 0), depth)
+
+    def network_floats(self, shape: Shape) -> int:
+        return 2 * BLOCKS * 2 * self.rank * (shape.width + shape.mlp_width)
+
+
+class Shared(nn.Module):
+    """U, V and b of one block."""
+
+    def __init__(self, size: int, rank: int) -> None:
+        super().__init__()
+        self.up, self.down = nn.Parameter(torch.zeros(size, rank)), nn.Parameter(torch.randn(rank, size))
+        self.bias = nn.Parameter(torch.zeros(size))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.linear(rows @ self.down.T, self.up, self.bias)
+
+
+class Transform(Hypernetwork[Settings]):
+    clip = 100
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        super().__init__(model, settings)
+        self.shape_names = {name: "{}x{}".format(*shape) for name, shape in self.shapes.items()}
+        self.shared = nn.ModuleDict()
+        for name, shape in self.shapes.items():
+            if (key := self.shape_names[name]) not in self.shared:
+                self.shared[key] = nn.ModuleList(Shared(sum(shape), settings.rank) for _ in range(BLOCKS))
+                # Each feature's count, sum and sum of squares.
+                self.register_buffer(f"sums_{key}", torch.zeros(3, sum(shape), dtype=torch.float64))
+        self.scales = nn.ParameterList(torch.ones(BLOCKS, sum(shape)) for shape in self.shapes.values())
+        self.shifts = nn.ParameterList(torch.zeros(BLOCKS, sum(shape)) for shape in self.shapes.values())
+        self.steps = nn.Parameter(torch.full([len(self.shapes)], settings.step))
+        self.to(model.device)
+
+    def changes(self, requests: Sequence[Request], examples: Sequence[Example], gradients: Factors) -> Factors:
+        changes = {}
+        for number, (name, shape) in enumerate(self.shapes.items()):
+            joined, key = torch.cat(gradients[name], -1), self.shape_names[name]
+            counts = joined.any(-1)
+            count, total, squares = self.get_buffer(f"sums_{key}")
+            deviation = ((squares - total**2 / count).clamp(min=0) / (count - 1).clamp(min=1)).sqrt()
+            rows = (joined[counts] - (total / count).float()) / (deviation.float() + 1e-7)
+            for shared, scale, shift in zip(
+                self.shared[key].children(), self.scales[number], self.shifts[number], strict=True
+            ):
+                with self.model.fast():
+                    mixed = shared(rows)
+                rows = rows + (scale * mixed + shift).clamp(min=0)  # unlike ReLU, it passes gradient at exactly 0
+            left, right = torch.zeros_like(joined).index_put((counts,), rows).split(shape, -1)
+            changes[name] = self.steps[number] * left, right
+        return changes
+
+    def observe(self, gradients: Factors) -> None:
+        for name, factors in gradients.items():
+            joined = torch.cat(factors, -1)
+            rows = joined[joined.any(-1)].double()
+            self.get_buffer(f"sums_{self.shape_names[name]}").add_(
+                torch.stack([(rows**power).sum(0) for power in range(3)])
+            )
+
+    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+        super().begin(training, validation)
+        for number in range(FIRST_BATCHES):
+            self.observe(self.gradients(self.drills.draw(self.settings.edits_per_step, Random(number))))
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        others = [parameter for parameter in self.parameters() if parameter is not self.steps]
+        groups: list[dict[str, Any]] = [
+            {"params": others},
+            {"params": [self.steps], "lr": self.settings.step_learning_rate},
+        ]
+        return torch.optim.Adam(groups, self.settings.learning_rate, fused=True)
+
+    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+        gradients, edits = self.gradients(batch), [drill.edit for drill in batch]
+        if drills is self.drills:
+            self.observe(gradients)
+        changes = self.changes([drill.request for drill in batch], edits, gradients)
+        reworded = [drill.wording(draws) for drill in batch]
+        unrelated = [drills.unrelated(drill, draws) for drill in batch]
+        with torch.no_grad():
+            before = self.read(unrelated)
+        logits = self.logits_with(changes, reworded)
+        divergence, retain = drift(before, self.logits_with(changes, unrelated), unrelated)
+        figures = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
+        return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, figures
+
+    def validate(self) -> Figures:
+        figures = self.trials()
+        return figures | {"merit": -figures["loss"]}
+
+
+class Mend(HypernetworkEditor[Settings]):
+    def build(self) -> Transform:
+        return Transform(self.model, self.settings)

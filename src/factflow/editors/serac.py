@@ -1,0 +1,176 @@
+"""SERAC (Mitchell et al., 2022): edits go into a memory, and the base model stays as it is.
+
+A trained encoder gives a query and each edit's prompt a similarity s = exp(−‖e(query) − e(edit)‖²). Where the best is
+over one half, a small trained model reads that edit and then the query, and answers in the base model's place.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from factflow.editors.base import Outcome, Saved
+from factflow.editors.settings import Need, SentenceEncoder, SmallModel, TrainedSettings, bounded
+from factflow.editors.trained import Drill, Drills, TrainedEditor
+from factflow.errors import FactflowError
+from factflow.facts import Fact, Request
+from factflow.learning.loop import Figures, Learner, means
+from factflow.models.base import answer_losses, answered
+from factflow.models.encoder import Encoder
+from factflow.models.model import LanguageModel
+from factflow.models.routing import Routed
+from factflow.models.tokens import Example, TooLong
+from factflow.progress import Progress, silent
+from factflow.shape import Shape
+
+IN_SCOPE_WITHIN = math.log(2)  # the squared distance at which s is one half
+QUERIES = 1024  # retrieved at a time
+
+
+@dataclass(frozen=True)
+class Settings(TrainedSettings):
+    small_model: str | None = None  # a decoder with the base model's vocabulary
+    encoder: str = "distilbert/distilbert-base-cased"
+    learning_rate: float = bounded(1e-5, gt=0)
+    edit_weight: float = bounded(0.1, gt=0)  # of the small model's loss, against 1 for the scope's
+
+    def fitted(self, shape: Shape) -> Self:
+        if not self.small_model:
+            raise ValueError("small_model is missing. Name a small decoder that has this model's vocabulary")
+        return self
+
+    def parts(self) -> list[Need]:
+        return [SentenceEncoder(self.encoder), SmallModel(self.small_model or "")]
+
+    def network_floats(self, shape: Shape) -> int:
+        return 200_000_000  # about DistilBERT and GPT-2
+
+
+class Parts(Learner):
+    """All of the encoder is trained, and the small model's blocks."""
+
+    clip = 100
+
+    def __init__(self, model: LanguageModel, settings: Settings, encoder: Encoder, small: LanguageModel) -> None:
+        super().__init__()
+        if not model.tokens.are_read_by(small.tokens):
+            raise FactflowError(
+                f"small_model {settings.small_model} lacks the base model's vocabulary. Name one that has it."
+            )
+        self.tokens, self.settings, self.encoder, self.small = model.tokens, settings, encoder, small
+        small.mixed = model.mixed
+        self.scope = encoder.network.requires_grad_()
+        self.blocks = torch.nn.ModuleList(small.layout.blocks).float().requires_grad_()
+
+    def lead(self, request: Request) -> list[int]:
+        """What the small model reads before a query."""
+        lead = self.tokens.encode(f"{request.prompt} {request.target}\n")
+        length = len(lead) + len(self.tokens.example(request.prompt, request.target, request).inputs)
+        if length > (limit := min(self.tokens.limit, self.small.shape.context)):
+            raise TooLong(
+                f"{request}: the fact and its prompt take {length} tokens, and the models read {limit}. Shorten it."
+            )
+        return lead
+
+    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+        self.drills, self.held_out = (
+            Drills([Drill.of(fact, self.tokens) for fact in facts]) for facts in (training, validation)
+        )
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.trainable().values(), self.settings.learning_rate, fused=True)
+
+    def loss(self, draws: Random) -> tuple[Tensor, Figures]:
+        return self._trial(self.drills.draw(self.settings.edits_per_step, draws), self.drills, draws)
+
+    def validate(self) -> Figures:
+        rows: list[Figures] = []
+        for batch in self.held_out.batches(self.settings.edits_per_step):
+            loss, figures = self._trial(batch, self.held_out, Random(len(rows)))
+            rows += [{"loss": loss.item()} | figures] * len(batch)
+        figures = means(rows)
+        return figures | {"merit": (figures["scope_accuracy"] + figures["success"]) / 2}
+
+    def _trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+        reworded = [draws.choice(drill.paraphrases or [drill.edit]) for drill in batch]
+        unrelated = [drills.unrelated(drill, draws) for drill in batch]
+        edits, inside, outside = (
+            self.encoder.first_states([self.tokens.text_of(example.prompt).strip() for example in examples])
+            for examples in ([drill.edit for drill in batch], reworded, unrelated)
+        )
+        near, far = ((edits - queries).square().sum(1) for queries in (inside, outside))
+        # In a memory of many, a paraphrase must also be out of the other edits' scope.
+        rivals = (edits[:, None] - inside).square().sum(2).fill_diagonal_(torch.inf).amin(0)
+        scope_loss = near.mean() + _exclusion_loss(far) + _exclusion_loss(rivals)  # −log s is the squared distance
+
+        asked = [drill.wording(draws) for drill in batch]
+        shown = [
+            Example(self.lead(drill.request) + each.prompt, each.answer)
+            for drill, each in zip(batch, asked, strict=True)
+        ]
+        logits = self.small.answer_logits(shown)
+        right = torch.cat([near < IN_SCOPE_WITHIN, far >= IN_SCOPE_WITHIN])
+        figures = {"scope_accuracy": right.float().mean().item(), "success": fmean(answered(logits, shown))}
+        return self.settings.edit_weight * answer_losses(logits, shown).mean() + scope_loss, figures
+
+
+def _exclusion_loss(squared_distances: Tensor) -> Tensor:
+    """The mean of −log(1 − s)."""
+    return -(-(-squared_distances.clamp(min=1e-6)).expm1()).log().mean()
+
+
+class Serac(TrainedEditor[Settings, Parts]):
+    model: LanguageModel
+
+    def build(self) -> Parts:
+        return Parts(self.model, self.settings, *map(self.supply, self.settings.parts()))
+
+    def start(self) -> None:
+        self.memory: dict[str, tuple[Tensor, tuple[int, ...]]] = {}  # by question: its vector, and the lead
+        self.unsaved: list[str] = []
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        leads = [self.network.lead(request) for request in requests]
+        vectors = self.network.encoder.in_batches(self.network.encoder.first_states, [each.prompt for each in requests])
+        self._remember(questions := [request.question for request in requests], vectors, leads)
+        self.unsaved += questions
+        return Outcome(0.0, {"entries": len(self.memory)})
+
+    def _remember(self, questions: Sequence[str], vectors: Tensor, leads: Sequence[list[int]]) -> None:
+        self.memory |= dict(zip(questions, zip(vectors, map(tuple, leads), strict=True), strict=True))
+        self.model.router, self.model.stand_in = self._route, self.network.small
+
+    def _route(self, prompts: Sequence[list[int]], rooms: Sequence[int]) -> list[Routed]:
+        encoder, (vectors, leads) = self.network.encoder, zip(*self.memory.values(), strict=True)
+        queries = [self.model.tokens.text_of(prompt).strip() for prompt in prompts]
+        distinct, keys = list(dict.fromkeys(queries)), torch.stack(vectors).double()
+        nearest = [
+            torch.cdist(chunk.double(), keys).min(1)
+            for chunk in encoder.in_batches(encoder.first_states, distinct).split(QUERIES)
+        ]
+        distances, entries = (torch.cat(side).tolist() for side in zip(*nearest, strict=True))
+        found = {
+            query: leads[entry]
+            for query, distance, entry in zip(distinct, distances, entries, strict=True)
+            if distance**2 < IN_SCOPE_WITHIN
+        }
+        shortfall = max(self.model.shape.context - self.network.small.shape.context, 0)
+        return [
+            Routed(prompt, lead=found[query], handed_over=True)
+            if query in found and len(found[query]) + len(prompt) <= room - shortfall
+            else Routed(prompt)
+            for prompt, query, room in zip(prompts, queries, rooms, strict=True)
+        ]
+
+    def save(self) -> Saved:
+        questions, self.unsaved = self.unsaved, []
+        vectors, leads = zip(*(self.memory[question] for question in questions), strict=True)
+        return Saved({"vectors": torch.stack(vectors)}, {"questions": questions, "leads": list(map(list, leads))})
+
+    def restore(self, saved: Saved) -> None:
+        self._remember(saved.notes["questions"], saved.tensors["vectors"], saved.notes["leads"])

@@ -1,0 +1,85 @@
+"""Editors with a network of their own, which the workflow trains once on other facts."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Generic, Self, TypeVar
+
+from factflow.editors.base import AnyModelEditor
+from factflow.editors.settings import TrainedSettings, TrainedWeights
+from factflow.facts import Fact, Request
+from factflow.learning.loop import Learner, Pool, seeded
+from factflow.models.tokens import Example, Tokens
+
+BORROWED = 0.25  # the share of unrelated prompts that come from other facts
+
+S = TypeVar("S", bound=TrainedSettings)
+L = TypeVar("L", bound=Learner)
+
+
+class TrainedEditor(AnyModelEditor[S], Generic[S, L]):
+    @abstractmethod
+    def build(self) -> L:
+        """The network as it is before training."""
+
+    def untrained(self) -> L:
+        with seeded(self.seed):
+            return self.build()
+
+    @cached_property
+    def network(self) -> L:
+        network = self.untrained()
+        network.load(self.supply(TrainedWeights()))
+        return network.requires_grad_(False)
+
+    def prepare(self) -> None:
+        self.network  # noqa: B018  # loaded here, so that no round's time includes it
+
+
+@dataclass(frozen=True, eq=False)
+class Drill:
+    """A training fact as tokens."""
+
+    request: Request
+    edit: Example
+    paraphrases: list[Example]  # with the new answer
+    unrelated: list[Example]  # prompts that the edit must not change, with their old answers
+    before: Example  # its own prompt with the old answer, or else the new: unrelated to other facts
+
+    @classmethod
+    def of(cls, fact: Fact, tokens: Tokens) -> Self:
+        request = fact.request
+        old = next((probe.old for probe in fact.probes if probe.kind == "edit"), None)
+        return cls(
+            request,
+            tokens.example(request.prompt, request.target, request),
+            [tokens.example(prompt, request.target, request) for prompt in fact.paraphrases],
+            [tokens.example(each.prompt, each.old, request) for each in fact.probes if each.old and not each.in_scope],
+            tokens.example(request.prompt, old or request.target, request),
+        )
+
+    def wording(self, draws: Random) -> Example:
+        """The prompt itself half of the time, and else a paraphrase."""
+        return draws.choice([self.edit, draws.choice(self.paraphrases or [self.edit])])
+
+    def examples(self) -> list[Example]:
+        return [self.edit, *self.paraphrases, *self.unrelated, self.before]
+
+
+class Drills(Pool[Drill]):
+    def __init__(self, drills: Sequence[Drill]) -> None:
+        super().__init__(drills, lambda drill: len(drill.edit.inputs))
+
+    def others(self, batch: Sequence[Drill], count: int, draws: Random) -> list[Example]:
+        """The prompts of other facts: at least one, unless the batch holds them all."""
+        drawn = self.draw(count + len(batch), draws)
+        return [drill.before for drill in drawn if drill not in batch][:count]
+
+    def unrelated(self, drill: Drill, draws: Random) -> Example:
+        """One of its own, or now and then a wording of another fact, lest the style of a paraphrase give it away."""
+        if drill.unrelated and draws.random() >= BORROWED:
+            return draws.choice(drill.unrelated)
+        other = next(each for each in self.draw(2, draws) if each is not drill)
+        return draws.choice([other.before, *other.paraphrases])

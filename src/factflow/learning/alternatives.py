@@ -1,0 +1,70 @@
+"""Turn a task's records into edits, as De Cao et al. (2021) do: each asks for another answer than the model's own."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from random import Random
+
+from factflow.errors import FactflowError
+from factflow.facts import Fact, Probe, plainly
+from factflow.models.task_models import ANSWER_TOKENS, TaskModel
+from factflow.progress import Progress, part, silent
+
+
+def as_edits(model: TaskModel, records: Sequence[Fact], others: int, progress: Progress = silent) -> list[Fact]:
+    """Each is tested on the paraphrases that get the same answer as its prompt, and on the next `others` records."""
+    tokens = model.tokens
+    texts = list(dict.fromkeys(text for record in records for text in (record.request.prompt, *record.paraphrases)))
+    for record in records:  # raises if one is too long
+        for text in (record.request.prompt, *record.paraphrases):
+            tokens.example(text, record.request.target, record.request)
+    answers = model.predict(list(map(tokens.prompt, texts)), [ANSWER_TOKENS] * len(texts), part(progress, 0, 0.3))
+    said = {text: tokens.decode(answer).strip() for text, answer in zip(texts, answers, strict=True)}
+
+    def differing(record: Fact, candidates: Sequence[str]) -> list[str]:
+        return [each.strip() for each in candidates if _words(each) not in ("", _words(said[record.request.prompt]))]
+
+    choices = [
+        differing(each, [probe.new or "" for probe in each.probes if probe.kind == "alternative"]) for each in records
+    ]
+    lacking = [number for number, given in enumerate(choices) if not given]
+    found = model.candidates([tokens.prompt(records[n].request.prompt) for n in lacking], part(progress, 0.3, 1))
+    for number, candidates in zip(lacking, found, strict=True):
+        record = records[number]
+        choices[number] = differing(record, list(map(tokens.decode, candidates))) or differing(
+            record, [each.request.target for each in records]
+        )
+        if not choices[number]:
+            raise FactflowError(
+                f"{record.request}: neither the model nor the file has another answer to edit it to. Add records."
+            )
+
+    facts = []
+    for number, (record, options) in enumerate(zip(records, choices, strict=True)):
+        prompt, old = record.request.prompt, said[record.request.prompt]
+        new = Random(prompt).choice(options)
+        alike = [
+            text for text in dict.fromkeys(record.paraphrases) if said[text] == old and plainly(text) != plainly(prompt)
+        ]
+        probes = [Probe("edit", prompt, new, old), *(Probe("paraphrase", text, new, old) for text in alike)]
+        for other in _next_others(records, number, others):
+            asked, right = other.request.prompt, other.probes[0]
+            probes.append(Probe("unrelated", asked, old=said[asked] or right.new))
+            probes.append(Probe("test", asked, old=right.new, aliases=right.aliases))
+        facts.append(Fact(record.id, replace(record.request, target=new), tuple(probes)))
+    return facts
+
+
+def _next_others(records: Sequence[Fact], number: int, count: int) -> list[Fact]:
+    """Each record goes on where the one before it stopped, so that a few edits between them cover the file.
+
+    Those about the same subject are passed over, since zsRE asks many facts more than once.
+    """
+    subject, total = plainly(records[number].request.subject), len(records)
+    turn = (records[(number * count + step) % total] for step in range(total))
+    return list(islice((other for other in turn if plainly(other.request.subject) != subject), count))
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.casefold()))

@@ -1,0 +1,132 @@
+"""What every kind of model offers: a decoder, an encoder-decoder or a classifier."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from operator import eq
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from factflow.models.batching import Budget
+from factflow.models.device import has_bfloat16
+from factflow.models.products import widen
+from factflow.models.routing import Router
+from factflow.models.tokens import Example, Tokens
+from factflow.models.weights import Weights
+from factflow.progress import Progress, silent
+from factflow.shape import Shape
+
+Part = Literal["block", "mlp", "mlp_output"]  # of a block: all its linear maps, those of its MLP, or the MLP's last
+Reader = Callable[[Sequence[Example]], Tensor]  # as `Model.answer_logits`
+
+
+@dataclass(frozen=True)
+class Score:
+    answer: list[int]
+    logprob: float  # summed over the answer's tokens
+    predicted: list[int]  # the top token in each of their places
+    tempered: list[float]  # `logprob` at each of the temperatures that were asked for
+    routed: bool = False  # whether a router had the prompt read otherwise than the base model would
+
+    @property
+    def correct(self) -> bool:
+        return self.predicted == self.answer
+
+    def record(self) -> dict[str, Any]:
+        right = sum(map(eq, self.predicted, self.answer))
+        return {"logprob": self.logprob, "tokens": len(self.answer), "tokens_correct": right, "correct": self.correct}
+
+
+class Model(ABC):
+    """A network that answers prompts, and is changed in place. A classifier's answer is one token: its label."""
+
+    tokens: Tokens
+
+    def __init__(self, network: PreTrainedModel, precision: str | None) -> None:
+        """With a `precision`, activations are float32, for editing. Without, the model runs as it would be exported."""
+        self.network = network.eval().requires_grad_(False)
+        self.device: torch.device = network.device  # where inputs go and results come back
+        self.dtype: torch.dtype = torch.float32 if precision else network.dtype  # of activations
+        self._widened = widen(network) if precision else ExitStack()
+        self.shape = Shape.of(network.config.to_dict())
+        self.budget = Budget(self.device)
+        self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
+        self.weights = Weights(network, widen=bool(precision))
+        self.router: Router | None = None
+
+    @abstractmethod
+    def linears(self, layer: int, part: Part) -> list[Any]:
+        """In an encoder-decoder, of the block with this number in both stacks."""
+
+    @abstractmethod
+    def answer_logits(self, examples: Sequence[Example]) -> Tensor:
+        """For training: (the tokens of all the answers in turn, vocabulary), teacher-forced, in one `fast` batch.
+
+        Every linear map of a block sees the examples in their order, each with the same number of tokens.
+        """
+
+    @abstractmethod
+    def score(
+        self, examples: Sequence[Example], progress: Progress = silent, temperatures: Sequence[float] = ()
+    ) -> list[Score]:
+        """For measuring: any number of examples, teacher-forced."""
+
+    @abstractmethod
+    def predict(
+        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent
+    ) -> list[list[int]]:
+        """Each prompt's greedy answer, within its count of tokens."""
+
+    def reader(self, examples: Sequence[Example], layer: int) -> Reader:
+        """`answer_logits` for some of these examples at a time, as long as nothing changes before block `layer`."""
+        return self.answer_logits
+
+    def matrices(self, layers: Sequence[int], part: Part) -> dict[str, Any]:
+        """The linear maps of the layers, by their names in the checkpoint."""
+        paths = {module: name for name, module in self.network.named_modules()}
+        return {paths[linear]: linear for layer in layers for linear in self.linears(layer, part)}
+
+    def fast(self) -> torch.autocast:
+        """The context for passes that can bear bfloat16."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
+
+    def narrow(self) -> None:
+        """From now on, run a model that was loaded for editing in its checkpoint's own type. Undo any edits first."""
+        self._widened.close()
+        self.dtype, self.weights.widen = self.network.dtype, False
+
+    @contextmanager
+    def as_exported(self) -> Iterator[None]:
+        self.narrow()
+        try:
+            yield
+        finally:
+            self.dtype, self.weights.widen, self._widened = torch.float32, True, widen(self.network)
+
+    def undo(self) -> None:
+        """Put back every weight that was changed, and take off whatever wraps the model."""
+        self.weights.undo()
+        self.router = None
+
+
+def answer_losses(logits: Tensor, examples: Sequence[Example], smoothing: float = 0) -> Tensor:
+    """Each answer's mean negative log-likelihood, from their `answer_logits`."""
+    tokens = torch.tensor([token for example in examples for token in example.answer], device=logits.device)
+    return answer_means(
+        torch.nn.functional.cross_entropy(logits, tokens, reduction="none", label_smoothing=smoothing), examples
+    )
+
+
+def answer_means(values: Tensor, examples: Sequence[Example]) -> Tensor:
+    """From a value for each answer token to one for each example."""
+    return torch.stack([own.mean() for own in values.split([len(example.answer) for example in examples])])
+
+
+def answered(logits: Tensor, examples: Sequence[Example]) -> list[bool]:
+    """Whether every token of each answer is the top one."""
+    tops = logits.argmax(-1).split([len(example.answer) for example in examples])
+    return [top.tolist() == example.answer for top, example in zip(tops, examples, strict=True)]

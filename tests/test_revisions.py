@@ -81,11 +81,12 @@ def test_a_round_writes_again_a_sample_of_the_earlier_facts_that_still_stand(mod
     editor.edit(revisable([NEWER]))
     write = editor.write
     editor.write = lambda facts, targets: written.append([fact.request for fact in facts]) or write(facts, targets)
-    editor.edit(loose(tiny.ROWS[4:5]))
-    new, (again, *earlier) = written
-    assert new == [again]
-    assert len(earlier) == 2
-    assert set(editor.watched.values()) == set(loose(tiny.ROWS[1:5])) > set(earlier)
+    for rows in (tiny.ROWS[4:7], tiny.ROWS[7:8]):
+        editor.edit(loose(rows))
+    assert list(map(len, written)) == [3, 3 + 2, 1, 2]  # at most twice a round's own number
+    assert written[1][:3] == written[0]
+    assert set(written[1][3:]) < set(loose(tiny.ROWS[1:4]))
+    assert set(editor.watched.values()) == set(loose(tiny.ROWS[1:8]))
 
 
 def test_rome_rehearses_its_facts_one_at_a_time(model, monkeypatch):

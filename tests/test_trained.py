@@ -174,7 +174,14 @@ def test_the_gated_factors_are_the_papers_matrix(model):
 @pytest.mark.parametrize("constraint", ["kl", "l2"])
 @pytest.mark.parametrize("margin", [1e-12, 1e3])
 def test_the_multiplier_grows_while_the_constraint_is_violated_and_is_never_negative(model, constraint, margin):
-    settings = {"constraint": constraint, "margin": margin, "training_steps": 6, "validations": 6, "start_step": 0.1}
+    settings = {
+        "edits_per_step": 100,
+        "constraint": constraint,
+        "margin": margin,
+        "training_steps": 6,
+        "validations": 6,
+        "start_step": 0.1,
+    }
     _, history = trained(build("knowledge-editor", model, prepared=False, **settings), FACTS[:30])
     multipliers = [row["multiplier"] for row in history.curves]
     assert multipliers == sorted(multipliers, reverse=margin > 1)

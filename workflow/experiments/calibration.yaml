@@ -7,7 +7,9 @@ experiments:
       - {name: wikidata, path: data/knowedit/wiki_counterfact/test_cf.json.gz}
     editors:
       - {name: rome, prefixes: 4}
-      - {name: ike, demonstrations: 8, train: data/knowedit/wiki_counterfact/train_cf.json.gz}
+      - {name: ike, demonstrations: 8, train: &train data/knowedit/wiki_counterfact/train_cf.json.gz}
+      - {name: mend, train: {path: *train, edits: 600}, rank: 128, training_steps: 1000, edits_per_step: 6,
+         validations: 5, validation_facts: 60, learning_rate: 3.0e-5, step: -3.0e-4, step_learning_rate: 3.0e-5}
     edits: 100
     protocol: independent
     evaluations: [recall]

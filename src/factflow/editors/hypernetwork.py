@@ -2,9 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from random import Random
 from statistics import fmean
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,10 +11,9 @@ from torch import Tensor
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.changes import Dense, norm
 from factflow.editors.settings import HypernetworkSettings
-from factflow.editors.trained import Drill, Drills, TrainedEditor
+from factflow.editors.trained import Drill, DrillLearner, TrainedEditor
 from factflow.errors import FactflowError
 from factflow.facts import Fact, Request
-from factflow.learning.loop import Figures, Learner, means
 from factflow.models.base import Model, Reader, answer_means
 from factflow.models.gradients import Factors, gradient_factors, trying
 from factflow.models.products import matrix_of
@@ -27,10 +25,9 @@ CPU_TOKENS = 768  # per batch of a round
 S = TypeVar("S", bound=HypernetworkSettings)
 
 
-class Hypernetwork(Learner, Generic[S]):
+class Hypernetwork(DrillLearner[S]):
     def __init__(self, model: Model, settings: S) -> None:
-        super().__init__()
-        self.model, self.settings = model, settings
+        super().__init__(model, settings)
         self.linears = model.matrices(settings.edited_layers, settings.matrices)
         self.shapes = {name: tuple(matrix_of(linear).shape) for name, linear in self.linears.items()}  # d_out, d_in
         self.read: Reader = model.answer_logits
@@ -39,28 +36,10 @@ class Hypernetwork(Learner, Generic[S]):
     def changes(self, requests: Sequence[Request], examples: Sequence[Example], gradients: Factors) -> Factors:
         """One for each fact."""
 
-    @abstractmethod
-    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
-        """Edit each fact of the batch alone. Returns the loss, and how the edits did."""
-
     def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
-        self.drills, self.held_out = (Drills(self.drills_of(facts)) for facts in (training, validation))
+        super().begin(training, validation)
         examples = [example for drill in self.drills.items + self.held_out.items for example in drill.examples()]
         self.read = self.model.reader(examples, self.settings.edited_layers[0])
-
-    def drills_of(self, facts: Sequence[Fact]) -> list[Drill]:
-        return [Drill.of(fact, self.model.tokens) for fact in facts]
-
-    def loss(self, draws: Random) -> tuple[Tensor, Figures]:
-        return self.trial(self.drills.draw(self.settings.edits_per_step, draws), self.drills, draws)
-
-    def trials(self) -> Figures:
-        """On the validation facts, with the same draws every time."""
-        rows: list[Figures] = []
-        for batch in self.held_out.batches(min(self.settings.edits_per_step, len(self.held_out.items) // 2)):
-            loss, figures = self.trial(batch, self.held_out, Random(len(rows)))
-            rows += [{"loss": loss.item()} | figures] * len(batch)
-        return means(rows)
 
     def gradients(self, batch: Sequence[Drill]) -> Factors:
         return gradient_factors(self.linears, self.read, [drill.edit for drill in batch])[1]

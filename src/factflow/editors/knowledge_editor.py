@@ -162,7 +162,8 @@ class Gates(Hypernetwork[Settings]):
         right = answered(logits, asked)
         figures = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
 
-        if (settings.constraint == "kl" or validating) and (others := drills.others(batch, settings.others, draws)):
+        if settings.constraint == "kl" or validating:
+            others = drills.others(batch, settings.others, draws)
             with torch.no_grad():
                 before = self.read(others).repeat(len(batch), 1)
             every = others * len(batch)
@@ -176,10 +177,9 @@ class Gates(Hypernetwork[Settings]):
     def after_step(self) -> None:
         self.multiplier.data.clamp_(min=0)
 
-    def validate(self) -> Figures:
-        figures = self.trials()
+    def assess(self, figures: Figures) -> Figures:
         merit = math.prod(figures[name] for name in ("success", "equivalence", "retain") if name in figures)
-        return figures | {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
+        return {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
 
     def after_validation(self, figures: Figures) -> None:
         if figures["success"] > TIGHTEN_ABOVE:

@@ -89,7 +89,7 @@ class LocateThenEdit(Editor[S]):
         self.spare([fact for fact in facts if not fact.request.has_subject])
         update_norm = self.write(facts, targets)
         if loose:
-            self._retry(loose)
+            self._retry(loose, most=2 * len(facts))  # a bound on the work, where a model has no room left
             update_norm = norm([self.model.weights.current(name) - weight for name, weight in before.items()])
         return Outcome(update_norm, details | self.after_write(facts))
 
@@ -109,7 +109,7 @@ class LocateThenEdit(Editor[S]):
             self.watched[request.question] = request
         return bool(replaced) or not request.has_subject
 
-    def _retry(self, requests: Sequence[Request]) -> None:
+    def _retry(self, requests: Sequence[Request], most: int) -> None:
         """Facts are searched apart, and may disturb each other. Write again what does not hold."""
         facts = [Rows.of(request, self.contexts[:1], self.model.tokens) for request in requests]
         for _ in range(self.settings.retries):
@@ -117,7 +117,7 @@ class LocateThenEdit(Editor[S]):
             failed = [fact.request for fact, each in zip(facts, scores, strict=True) if not _holds(each)]
             if not failed:
                 break
-            self.rewrite(failed)
+            self.rewrite(failed[:most])
 
     def rewrite(self, requests: Sequence[Request]) -> None:
         self.write(*self._search(requests, silent))

@@ -129,9 +129,8 @@ class Transform(Hypernetwork[Settings]):
         figures = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
         return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, figures
 
-    def validate(self) -> Figures:
-        figures = self.trials()
-        return figures | {"merit": -figures["loss"]}
+    def assess(self, figures: Figures) -> Figures:
+        return {"merit": -figures["loss"]}
 
 
 class Mend(HypernetworkEditor[Settings]):

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.settings import Need, SentenceEncoder, SmallModel, TrainedSettings, bounded
-from factflow.editors.trained import Drill, Drills, TrainedEditor
+from factflow.editors.trained import Drill, DrillLearner, Drills, TrainedEditor
 from factflow.errors import FactflowError
-from factflow.facts import Fact, Request
-from factflow.learning.loop import Figures, Learner, means
+from factflow.facts import Request
+from factflow.learning.loop import Figures
 from factflow.models.base import answer_losses, answered
 from factflow.models.encoder import Encoder
 from factflow.models.model import LanguageModel
@@ -51,18 +51,18 @@ class Settings(TrainedSettings):
         return 200_000_000  # about DistilBERT and GPT-2
 
 
-class Parts(Learner):
+class Parts(DrillLearner[Settings]):
     """All of the encoder is trained, and the small model's blocks."""
 
     clip = 100
 
     def __init__(self, model: LanguageModel, settings: Settings, encoder: Encoder, small: LanguageModel) -> None:
-        super().__init__()
+        super().__init__(model, settings)
         if not model.tokens.are_read_by(small.tokens):
             raise FactflowError(
                 f"small_model {settings.small_model} lacks the base model's vocabulary. Name one that has it."
             )
-        self.tokens, self.settings, self.encoder, self.small = model.tokens, settings, encoder, small
+        self.tokens, self.encoder, self.small = model.tokens, encoder, small
         small.mixed = model.mixed
         self.scope = encoder.network.requires_grad_()
         self.blocks = torch.nn.ModuleList(small.layout.blocks).float().requires_grad_()
@@ -77,26 +77,13 @@ class Parts(Learner):
             )
         return lead
 
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
-        self.drills, self.held_out = (
-            Drills([Drill.of(fact, self.tokens) for fact in facts]) for facts in (training, validation)
-        )
-
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.trainable().values(), self.settings.learning_rate, fused=True)
 
-    def loss(self, draws: Random) -> tuple[Tensor, Figures]:
-        return self._trial(self.drills.draw(self.settings.edits_per_step, draws), self.drills, draws)
+    def assess(self, figures: Figures) -> Figures:
+        return {"merit": (figures["scope_accuracy"] + figures["success"]) / 2}
 
-    def validate(self) -> Figures:
-        rows: list[Figures] = []
-        for batch in self.held_out.batches(self.settings.edits_per_step):
-            loss, figures = self._trial(batch, self.held_out, Random(len(rows)))
-            rows += [{"loss": loss.item()} | figures] * len(batch)
-        figures = means(rows)
-        return figures | {"merit": (figures["scope_accuracy"] + figures["success"]) / 2}
-
-    def _trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
         reworded = [draws.choice(drill.paraphrases or [drill.edit]) for drill in batch]
         unrelated = [drills.unrelated(drill, draws) for drill in batch]
         edits, inside, outside = (

@@ -7,10 +7,13 @@ from functools import cached_property
 from random import Random
 from typing import Generic, Self, TypeVar
 
+from torch import Tensor
+
 from factflow.editors.base import AnyModelEditor
 from factflow.editors.settings import TrainedSettings, TrainedWeights
 from factflow.facts import Fact, Request
-from factflow.learning.loop import Learner, Pool, seeded
+from factflow.learning.loop import Figures, Learner, Pool, means, seeded
+from factflow.models.base import Model
 from factflow.models.tokens import Example, Tokens
 
 BORROWED = 0.25  # the share of unrelated prompts that come from other facts
@@ -73,7 +76,7 @@ class Drills(Pool[Drill]):
         super().__init__(drills, lambda drill: len(drill.edit.inputs))
 
     def others(self, batch: Sequence[Drill], count: int, draws: Random) -> list[Example]:
-        """The prompts of other facts: at least one, unless the batch holds them all."""
+        """The prompts of facts outside the batch."""
         drawn = self.draw(count + len(batch), draws)
         return [drill.before for drill in drawn if drill not in batch][:count]
 
@@ -83,3 +86,39 @@ class Drills(Pool[Drill]):
             return draws.choice(drill.unrelated)
         other = next(each for each in self.draw(2, draws) if each is not drill)
         return draws.choice([other.before, *other.paraphrases])
+
+
+class DrillLearner(Learner, Generic[S]):
+    """An editor's network, which learns by trying its edits on a few facts at a time."""
+
+    def __init__(self, model: Model, settings: S) -> None:
+        super().__init__()
+        self.model, self.settings = model, settings
+
+    @abstractmethod
+    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+        """Edit each fact of the batch alone. Returns the loss, and how the edits did."""
+
+    @abstractmethod
+    def assess(self, figures: Figures) -> Figures:
+        """What to add to the mean figures of the validation facts: `merit` at least."""
+
+    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+        self.drills, self.held_out = (Drills(self.drills_of(facts)) for facts in (training, validation))
+
+    def drills_of(self, facts: Sequence[Fact]) -> list[Drill]:
+        return [Drill.of(fact, self.model.tokens) for fact in facts]
+
+    def loss(self, draws: Random) -> tuple[Tensor, Figures]:
+        return self.trial(self.drills.draw(self._batch_size(self.drills), draws), self.drills, draws)
+
+    def validate(self) -> Figures:
+        rows: list[Figures] = []
+        for batch in self.held_out.batches(self._batch_size(self.held_out)):
+            loss, figures = self.trial(batch, self.held_out, Random(len(rows)))  # the same draws every time
+            rows += [{"loss": loss.item()} | figures] * len(batch)
+        return (figures := means(rows)) | self.assess(figures)
+
+    def _batch_size(self, drills: Drills) -> int:
+        """Some facts must be left to test an edit on."""
+        return min(self.settings.edits_per_step, len(drills.items) // 2)

@@ -1,7 +1,7 @@
 """Turn a task's records into edits, as De Cao et al. (2021) do: each asks for another answer than the model's own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -22,24 +22,7 @@ def as_edits(model: TaskModel, records: Sequence[Fact], others: int, progress: P
     answers = model.predict(list(map(tokens.prompt, texts)), [ANSWER_TOKENS] * len(texts), part(progress, 0, 0.3))
     said = {text: tokens.decode(answer).strip() for text, answer in zip(texts, answers, strict=True)}
 
-    def differing(record: Fact, candidates: Sequence[str]) -> list[str]:
-        return [each.strip() for each in candidates if _words(each) not in ("", _words(said[record.request.prompt]))]
-
-    choices = [
-        differing(each, [probe.new or "" for probe in each.probes if probe.kind == "alternative"]) for each in records
-    ]
-    lacking = [number for number, given in enumerate(choices) if not given]
-    found = model.candidates([tokens.prompt(records[n].request.prompt) for n in lacking], part(progress, 0.3, 1))
-    for number, candidates in zip(lacking, found, strict=True):
-        record = records[number]
-        choices[number] = differing(record, list(map(tokens.decode, candidates))) or differing(
-            record, [each.request.target for each in records]
-        )
-        if not choices[number]:
-            raise FactflowError(
-                f"{record.request}: neither the model nor the file has another answer to edit it to. Add records."
-            )
-
+    choices = _alternatives(model, records, said, part(progress, 0.3, 1))
     facts = []
     for number, (record, options) in enumerate(zip(records, choices, strict=True)):
         prompt, old = record.request.prompt, said[record.request.prompt]
@@ -54,6 +37,27 @@ def as_edits(model: TaskModel, records: Sequence[Fact], others: int, progress: P
             probes.append(Probe("test", asked, old=right.new, aliases=right.aliases))
         facts.append(Fact(record.id, replace(record.request, target=new), tuple(probes)))
     return facts
+
+
+def _alternatives(
+    model: TaskModel, records: Sequence[Fact], said: dict[str, str], progress: Progress
+) -> list[list[str]]:
+    """For each record, answers other than the model's: the file's, or else the model's next best, or else any."""
+    gist = plainly if model.shape.labels else _words
+
+    def differing(record: Fact, candidates: Iterable[str]) -> list[str]:
+        return [each.strip() for each in candidates if gist(each) not in ("", gist(said[record.request.prompt]))]
+
+    given = ([probe.new or "" for probe in each.probes if probe.kind == "alternative"] for each in records)
+    choices = list(map(differing, records, given))
+    lacking = {number: record for number, record in enumerate(records) if not choices[number]}
+    found = model.candidates([model.tokens.prompt(record.request.prompt) for record in lacking.values()], progress)
+    for (number, record), candidates in zip(lacking.items(), found, strict=True):
+        choices[number] = differing(record, map(model.tokens.decode, candidates))
+        choices[number] = choices[number] or differing(record, (each.request.target for each in records))
+        if not choices[number]:
+            raise FactflowError(f"{record.request}: neither the model nor the file has another answer. Add records.")
+    return choices
 
 
 def _next_others(records: Sequence[Fact], number: int, count: int) -> list[Fact]:

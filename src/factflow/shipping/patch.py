@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from factflow.errors import FactflowError
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry, Statistics, read_config
 from factflow.plan.sources import Sources
@@ -24,6 +25,10 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
     sources.facts(DatasetEntry.model_validate(dataset))
     corpus_file(corpus)
     found = sources.model(model)
+    if found.shape.kind != "decoder":
+        raise FactflowError(
+            f"{model} is no decoder, and this command edits only those. Run `factflow init`, and give it the editor ft."
+        )
     experiment: dict[str, Any] = {
         "name": experiment_of(name),
         "models": [model],

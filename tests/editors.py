@@ -1,6 +1,7 @@
 """Every editor, set up for the tiny models."""
 
 import tempfile
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -75,8 +76,10 @@ def folder_of(save, *arguments):
     return folder
 
 
+@cache
 def encoder(device="cpu"):
-    return Encoder(folder_of(tiny.save_encoder).name, torch.device(device))
+    with torch.device("cpu"):
+        return Encoder(folder_of(tiny.save_encoder).name, torch.device(device))
 
 
 def trained(editor, facts):
@@ -116,7 +119,7 @@ def supply(editor):
     others = {
         OrdinaryText: lambda: {"tokens": torch.tensor(tiny.windows(model), device="cpu").flatten()},
         TrainingFacts: lambda: TRAINING,
-        SentenceEncoder: lambda: encoder(model.device),
+        SentenceEncoder: lambda: deepcopy(encoder(model.device)),
         SmallModel: lambda: load_model(folder_of(tiny.save_model, "gpt2", 1).name, model.device.type, "float32"),
         TrainedWeights: lambda: trained_weights(editor),
     }

@@ -178,7 +178,11 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
 @pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "mend", "knowledge-editor"])
 @pytest.mark.parametrize("architecture", tiny.TASK_ARCHITECTURES)
 def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, name, architecture):
-    editor, exported = build(name, load(architecture)), build(name, load(architecture, None), prepared=False)
+    settings = {"start_step": 0.1} if name == "knowledge-editor" else {}  # twenty steps teach a classifier too little
+    editor, exported = (
+        build(name, load(architecture), **settings),
+        build(name, load(architecture, None), prepared=False),
+    )
     requests = labelled(editor.model, ROUNDS[0][:1])
     before = mean_logprob(editor.model, requests)
     editor.edit(requests)

@@ -78,7 +78,7 @@ def editor_on(reference, name, **changes):
     if name == "rome":
         settings = recipe.settings | {"layers": [3], "clamp": 4}
         recipe = replace(recipe, editor=EDITORS[name], settings=settings, statistics=recipe.statistics[-1:])
-    return prepared_editor(Task(reference.results, [], "cpu", silent, run.model), recipe)
+    return prepared_editor(Task(reference.results, [], "cpu", silent, run.model, ""), recipe)
 
 
 def probability(model, request):

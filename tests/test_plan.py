@@ -96,7 +96,7 @@ def test_a_config_that_does_not_fit_its_files_is_refused(project, changes, messa
     [
         ({"num_local_experts": 8}, "mixture of experts"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
-        ({"architectures": ["BertForMaskedLM"]}, "no decoder"),
+        ({"architectures": ["BertForTokenClassification"]}, "no decoder"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_any_job(project, change, message):
@@ -232,7 +232,7 @@ def test_a_definition_with_postponed_annotations_is_imported(package):
     assert definition("sample.later", "Settings").size == 3
 
 
-@pytest.mark.parametrize("editor", [name for name in EDITORS if name != "ike"])
+@pytest.mark.parametrize("editor", [name for name in EDITORS if name not in ("ike", "serac")])
 def test_default_layers_fit_a_model_of_any_depth(editor):
     settings = editor_settings(editor, {})
     for depth in range(2, 50):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from project import Project
 
-from factflow.models.reading import score
 from factflow.results.database import gather
 from factflow.results.manifest import stored_runs
 from factflow.shipping.opening import Opened
@@ -34,13 +33,11 @@ def test_every_run_gives_the_log_probabilities_that_it_stored(released):
     for run in runs:
         for edits in run.records:
             with chdir(released.folder):
-                opened = Opened.of(released.results, run, edits, "base", "cpu")
+                opened = Opened.of(released.results, run, edits, None if run.model.is_artifact else "base", "cpu")
             opened.apply()
             query = "SELECT prompt, target, logprob FROM probes WHERE run_id = ? AND edits = ?"
             rows = released.sql(query, run.run_id, edits)
-            scores = score(
-                opened.model, [opened.model.tokens.example(prompt, target, "") for prompt, target, _ in rows]
-            )
+            scores = opened.model.score([opened.model.tokens.example(prompt, target, "") for prompt, target, _ in rows])
             assert [each.logprob for each in scores] == pytest.approx([row[2] for row in rows], abs=1e-2) != []
 
 

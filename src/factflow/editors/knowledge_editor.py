@@ -18,7 +18,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from factflow.editors.hypernetwork import Hypernetwork, HypernetworkEditor, drift
 from factflow.editors.settings import HypernetworkSettings, bounded
@@ -112,7 +112,9 @@ class Gates(Hypernetwork[Settings]):
         tokens = self.slots.new_tensor([token for text in texts for token in text])
         embedded = self.model.network.get_input_embeddings().weight[tokens].float()
         embedded = embedded + nn.functional.embedding(self.slots[tokens], self.moved, padding_idx=0)
-        _, (ends, _) = self.lstm(pack_sequence(embedded.split(list(map(len, texts))), enforce_sorted=False))
+        lengths = torch.tensor(list(map(len, texts)), device="cpu")
+        padded = pad_sequence(list(embedded.split(lengths.tolist())))
+        _, (ends, _) = self.lstm(pack_padded_sequence(padded, lengths, enforce_sorted=False))
         condition = self.condition(torch.cat(list(ends), -1)).tanh()[:, None]  # (facts, 1, CONDITION)
 
         changes = {}
@@ -178,7 +180,9 @@ class Gates(Hypernetwork[Settings]):
         self.multiplier.data.clamp_(min=0)
 
     def assess(self, figures: Figures) -> Figures:
-        merit = math.prod(figures[name] for name in ("success", "equivalence", "retain") if name in figures)
+        # L2 does not aim at retain. Judged by that too, its best state would be the untrained one.
+        aims = ("success", "equivalence", *["retain"] * (self.settings.constraint == "kl"))
+        merit = math.prod(figures[name] for name in aims if name in figures)
         return {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
 
     def after_validation(self, figures: Figures) -> None:

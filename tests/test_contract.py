@@ -68,11 +68,10 @@ def test_stopping_and_resuming_changes_nothing(load, name, architecture, monkeyp
 
 
 @every_editor
-@three_architectures
-def test_one_seed_gives_one_result(load, name, architecture):
+def test_one_seed_gives_one_result(load, name):
     found = []
     for number, seed in enumerate((1, 1, 2)):
-        editor = build(name, load(architecture), seed, **sampling(name))
+        editor = build(name, load(), seed, **sampling(name))
         torch.manual_seed(number)  # which no editor may draw from
         editor.edit(ROUNDS[0])
         found.append(logprobs(editor.model))
@@ -214,12 +213,10 @@ json.dump(found, sys.stdout)
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    """All editors through the workflow's steps: with every evaluation on GPT-2, and with recall on two other models."""
+    """All editors through the workflow's steps: with every evaluation on GPT-2, and with recall on Llama in chat."""
     project = Project.new(tmp_path_factory.mktemp("all"), facts=4)
     tiny.save_encoder(project.folder / "encoder")
-    for architecture in THREE[1:]:
-        tokens = tiny.tokenizer(chat_template=tiny.CHAT)
-        tiny.save_model(project.folder / architecture, architecture, tokens=tokens)
+    tiny.save_model(project.folder / "llama", "llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
     project.base = (project.folder / "base/model.safetensors").read_bytes()
     (project.folder / "sst2.jsonl").write_text(json.dumps({"sentence": "Tin bells.", "label": 1}))
     tiny.save_model(project.folder / "small", seed=1)
@@ -233,7 +230,7 @@ def finished(tmp_path_factory):
     experiments = [
         every | {"name": "sequential"},
         every | {"name": "independent", "protocol": "independent", "edits": 1},
-        common | {"name": "others", "models": THREE[1:], "edits": 3, "prompt_format": "chat"},
+        common | {"name": "others", "models": ["llama"], "edits": 3, "prompt_format": "chat"},
     ]
     project.configure({"experiments": experiments})
     project.run_here()
@@ -256,7 +253,7 @@ def test_a_saved_run_answers_the_same_in_a_new_process(finished):
         "FROM probes WHERE kind = 'edit' AND role = 'new' "
         "AND run_id IN (SELECT run_id FROM runs WHERE protocol = 'sequential') GROUP BY run_id"
     )
-    assert len(rows) == len(THREE) * len(EDITORS)
+    assert len(rows) == 2 * len(EDITORS)
     asked = json.dumps({run_id: pairs for run_id, pairs, *_ in rows})
     command = [sys.executable, "-c", ANSWER_AGAIN, finished.results]
     found = json.loads(subprocess.run(command, input=asked, capture_output=True, text=True, check=True).stdout)

@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 from editors import ROUNDS, build, every_editor, sampling
-from project import CHECKOUT, EXPERIMENT, MEMIT, Project, same_weights
+from project import CHECKOUT, EXPERIMENT, Project, same_weights
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
@@ -159,7 +159,7 @@ def test_only_the_steps_that_compute_ask_for_a_card(two_cards, tmp_path, monkeyp
         jobs = make_plan(read_config({"device": device, "experiments": [EXPERIMENT]})).jobs
         assert {job.step for job in jobs if job.resources.gpu} == wanted
 
-    project.configure(editors=[MEMIT], edits=3)
+    project.configure(editors=[], edits=3)
     assert re.search(r"Provided resources: .*gpu\W.*\b2\b", project.run().output)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tiny
 import yaml
-from project import CHECKOUT, EXPERIMENT, MEMIT, Project, copy_checkout
+from project import CHECKOUT, EXPERIMENT, Project, copy_checkout
 
 PIP = [sys.executable, "-m", "pip"]
 ALONE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -29,7 +29,7 @@ def git_url(checkout):
     return f"git+{checkout.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_init_and_run_work_in_an_empty_folder(tmp_path, source):
     site, package = tmp_path / "site packages", source(copy_checkout(tmp_path / "checkout"))
     subprocess.run([*PIP, "install", *ALONE, "--target", site, package], check=True, capture_output=True)
@@ -53,10 +53,10 @@ def test_another_workflow_imports_this_one_as_a_module(tmp_path):
     project = Project.new(tmp_path, facts=2)
     (tmp_path / "Snakefile").write_text(IMPORTER)
     (tmp_path / "config.yaml").write_text(
-        yaml.safe_dump({"editing": {"experiments": [EXPERIMENT | {"editors": [MEMIT]}]}})
+        yaml.safe_dump({"editing": {"experiments": [EXPERIMENT | {"editors": ["ft"]}]}})
     )
     project.program = [str(Path(sys.executable).with_name("snakemake"))]
     done = project.command("--cores", "2", "--configfile", "config.yaml")
     assert done.returncode == 0, done.stdout
     assert (tmp_path / "copy.duckdb").read_bytes() == (project.results / "results.duckdb").read_bytes()
-    assert project.sql("SELECT editor FROM leaderboard") == [("unedited",), ("memit",)]
+    assert project.sql("SELECT editor FROM leaderboard") == [("unedited",), ("ft",)]

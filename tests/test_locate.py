@@ -32,7 +32,10 @@ def test_only_the_chosen_matrices_change(load, name):
 
 
 @all_three
-@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+@pytest.mark.parametrize(
+    "architecture",
+    [pytest.param(each, marks=[pytest.mark.slow] * (number > 3)) for number, each in enumerate(tiny.ARCHITECTURES)],
+)
 def test_rounds_equal_the_plain_algorithm(load, name, architecture):
     fast, slow, base = load(architecture), load(architecture), load(architecture)
     editor = build(name, fast)

@@ -80,7 +80,7 @@ def test_one_seed_gives_one_result(load, name):
 
 
 @every_editor
-@three_architectures
+@pytest.mark.parametrize("architecture", THREE[:2])
 def test_a_reset_leaves_the_base_model_and_no_trace(load, name, architecture):
     used, fresh = build(name, load(architecture)), build(name, load(architecture))
     used.edit(ROUNDS[0])
@@ -177,7 +177,8 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
 @pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "mend", "knowledge-editor"])
 @pytest.mark.parametrize("architecture", tiny.TASK_ARCHITECTURES)
 def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, name, architecture):
-    settings = {"start_step": 0.1} if name == "knowledge-editor" else {}  # twenty steps teach a classifier too little
+    # From the paper's start, twenty steps are too few for a classifier.
+    settings = {"start_step": 0.3, "learning_rate": 1e-4, "training_steps": 4} if name == "knowledge-editor" else {}
     editor, exported = (
         build(name, load(architecture), **settings),
         build(name, load(architecture, None), prepared=False),

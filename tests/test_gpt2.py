@@ -22,11 +22,16 @@ from factflow.store import read_header
 GPT2 = "openai-community/gpt2"
 
 
-def run(folder, config):
+def configured(folder, config):
     project = Project(folder)
     project.environment = {}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    project.output = project.run("--cores", "2").output
+    return project
+
+
+def run(folder, config):
+    project = configured(folder, config)
+    project.run("--cores", "2")
     return project
 
 
@@ -54,7 +59,10 @@ def reference(shared, tmp_path_factory):
         "evaluations": ["recall"],
         "statistics": {"corpus": str(shared / "data/wikipedia/enwiki.txt.gz"), "tokens": 32768, "window": 256},
     }
-    return run(tmp_path_factory.mktemp("gpt2"), {"device": "cpu", "precision": "float32", "experiments": [experiment]})
+    config = {"device": "cpu", "precision": "float32", "experiments": [experiment]}
+    project = configured(tmp_path_factory.mktemp("gpt2"), config)
+    project.run_here()
+    return project
 
 
 def test_easyedits_values_are_matched(shared, reference):

@@ -20,6 +20,10 @@ from factflow.facts import Request
 from factflow.models.reading import score
 
 all_three = pytest.mark.parametrize("name", ["memit", "alphaedit", "dipedit"])
+architectures = pytest.mark.parametrize(  # test_contract.py runs each of them by default
+    "architecture",
+    [pytest.param(each, marks=[pytest.mark.slow] * (n > 3)) for n, each in enumerate(tiny.ARCHITECTURES)],
+)
 
 
 @all_three
@@ -32,10 +36,7 @@ def test_only_the_chosen_matrices_change(load, name):
 
 
 @all_three
-@pytest.mark.parametrize(
-    "architecture",
-    [pytest.param(each, marks=[pytest.mark.slow] * (number > 3)) for number, each in enumerate(tiny.ARCHITECTURES)],
-)
+@architectures
 def test_rounds_equal_the_plain_algorithm(load, name, architecture):
     fast, slow, base = load(architecture), load(architecture), load(architecture)
     editor = build(name, fast)
@@ -59,7 +60,7 @@ def test_rounds_equal_the_plain_algorithm(load, name, architecture):
 
 
 @all_three
-@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+@architectures
 def test_facts_written_at_the_last_token_become_the_top_answer(load, name, architecture):
     model = load(architecture)
     requests = [Request.of(tiny.ROWS[row][0], target) for row, target in ((0, "copper"), (2, "fish"), (4, "flute"))]

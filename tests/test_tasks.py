@@ -72,13 +72,20 @@ def plan(project, *experiments):
 
 
 def test_fevers_undecided_claims_are_left_out_and_counted(read):
-    dataset = read("\ufeff\n" + lines(CLAIMS[:6]).replace("REFUTES", "refutes"), "fever.jsonl.gz", skip=1)
+    dataset = read(
+        "\ufeff\n" + lines(CLAIMS[:6]).replace("REFUTES", "refutes").replace("H I", "H\xa0I"), "fever.jsonl.gz", skip=1
+    )
     assert [(fact.id, fact.request.target) for fact in dataset.facts] == [
         (1, "REFUTES"),
         (3, "SUPPORTS"),
         (4, "REFUTES"),
     ]
     assert dataset.notices == ["2 claims labelled NOT ENOUGH INFO are left out."]
+
+
+def test_a_table_with_a_tasks_keys_beside_its_own_stays_a_table(read):
+    dataset = read(lines([{"Prompt": "Lusk sells", "Target": "tin", "claim": "Lusk sells tin."}]), "facts.jsonl")
+    assert (dataset.is_task, dataset.facts[0].request.target) == (False, "tin")
 
 
 def test_bad_records_of_a_task_are_named_together(read):

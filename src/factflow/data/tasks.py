@@ -11,10 +11,11 @@ from typing import Any
 
 from pydantic import Field
 
+from factflow.data.columns import is_header
 from factflow.data.dataset import Dataset, Selection
 from factflow.data.files import json_lines, open_text
 from factflow.data.records import Record, Text, convert_all
-from factflow.facts import Fact, Probe, Request
+from factflow.facts import Fact, Probe, Request, plainly
 
 UNDECIDED = "NOT ENOUGH INFO"
 MEASURES = "exact_match", "full_agreement"
@@ -42,8 +43,8 @@ def read_task(path: Path, selection: Selection) -> Dataset | None:
     first: Any = None
     with open_text(path) as lines, suppress(ValueError, RecursionError):
         first = json.loads(next(filter(str.strip, lines), ""))
-    keys = set(first) if isinstance(first, dict) and "prompt" not in first else set()
-    if not ({"claim", "label"} <= keys or {"input", "output"} <= keys):
+    keys = set(first) if isinstance(first, dict) and not is_header(list(first)) else set()
+    if "claim" not in keys and not {"input", "output"} <= keys:
         return None
     selection.refuse(["relations", "target"], path, "a task's file")
     records = json_lines(path)
@@ -64,9 +65,10 @@ def as_task(dataset: Dataset) -> Dataset:
 
 
 def _claim(index: int, record: Claim) -> Fact | None:
-    if record.label.upper() == UNDECIDED:
+    label = plainly(record.label).upper()
+    if label == UNDECIDED:
         return None
-    request = Request.of(record.claim, record.label.upper(), origin=f"record {index}")
+    request = Request.of(record.claim, label, origin=f"record {index}")
     return Fact(index, request, (Probe("edit", request.prompt, request.target),))
 
 

@@ -20,6 +20,7 @@ from factflow.results.formats import FORMATS, printable
 from factflow.results.lookup import find_run
 from factflow.results.manifest import stored_experiments
 from factflow.results.query import query
+from factflow.results.scripts import read_script
 from factflow.results.verdict import verdict
 from factflow.shipping.destination import check_destination, is_earlier_version
 from factflow.shipping.patch import experiment_of, write_config
@@ -49,6 +50,12 @@ def main() -> None:
         app()
     except (FactflowError, OSError) as error:
         sys.exit(f"Error: {error}")
+
+
+def _own_or_shipped(file: Path) -> Path:
+    """A path such as dipedit/main.yaml names one of the papers' experiments, unless the user has such a file."""
+    shipped = workflow_root() / "workflow" / "experiments" / file
+    return shipped if shipped.is_file() and not file.exists() and len(file.parts) > 1 else file
 
 
 @app.command()
@@ -112,6 +119,7 @@ def run(
     """Run what is missing of the config's experiments. Other options, such as --cores or --dry-run, go to Snakemake."""
     command = [*SNAKEMAKE, *context.args]
     if configfile:
+        configfile = _own_or_shipped(configfile)
         read_yaml(configfile)  # Snakemake's own complaints name no line, or end in a traceback
         command += ["--configfile", str(configfile)]
     os.execve(sys.executable, command, os.environ | ({RESULTS_VARIABLE: str(results)} if results else {}))
@@ -124,10 +132,13 @@ def sql(
     layout: Annotated[
         str, typer.Option("--format", metavar="|".join(FORMATS), help="How to print the answer.")
     ] = "table",
+    is_file: Annotated[bool, typer.Option("--file", help="QUERY names a file, such as dipedit/main.sql.")] = False,
 ) -> None:
     """Query the results, for example with 'SELECT * FROM leaderboard'."""
     if layout.lower() not in FORMATS:
         raise FactflowError(f"unknown format '{layout}'. {choices(layout, FORMATS)}")
+    if is_file:
+        text = read_script(_own_or_shipped(Path(text)))
     print(FORMATS[layout.lower()](*query(results_folder({}, results), text)))
 
 

@@ -6,6 +6,14 @@ import pytest
 from database import Records
 from pytest import approx
 
+from factflow.facts import IN_SCOPE
+
+
+def test_the_views_take_the_kinds_in_scope_that_the_evaluations_do():
+    kinds = [*IN_SCOPE, "neighbor", "locality", "keep", "unrelated", "test"]
+    [(found,)] = Records().all(f"SELECT list_filter({kinds}, lambda kind: in_scope(kind))")
+    assert found == list(IN_SCOPE)
+
 
 def test_each_measure_has_its_own_name():
     records = Records("token_accuracy", "agreement")

@@ -1,3 +1,6 @@
+-- Whether the edit should show on this kind of prompt, as in factflow.facts.IN_SCOPE.
+CREATE MACRO in_scope(kind) AS kind IN ('edit', 'paraphrase', 'portability');
+
 -- Each measure of each prompt, from 0 to 1. The right answer is the new one where the edit should show, else the old.
 -- Of its aliases the best counts, but agreement is along the first.
 CREATE VIEW prompt_measures AS
@@ -20,7 +23,7 @@ LEFT JOIN probes AS rival
 LEFT JOIN probes AS unedited
     ON (unedited.run_id, unedited.edits, unedited.position, unedited.probe, unedited.role, unedited.alias)
      = (runs.baseline_id, answer.edits, answer.position, answer.probe, answer.role, answer.alias)
-WHERE answer.role = if(answer.kind IN ('edit', 'paraphrase', 'portability'), 'new', 'old')
+WHERE answer.role = if(in_scope(answer.kind), 'new', 'old')
 GROUP BY ALL;
 
 CREATE VIEW fact_measures AS
@@ -48,9 +51,8 @@ FROM entries
 JOIN (
     SELECT
         run_id, edits,
-        100 * avg(routed::DOUBLE) FILTER (kind IN ('paraphrase', 'portability') AND role = 'new') AS in_scope_routed,
-        100 - 100 * avg(routed::DOUBLE) FILTER (kind NOT IN ('edit', 'paraphrase', 'portability') AND role = 'old')
-            AS out_of_scope_spared
+        100 * avg(routed::DOUBLE) FILTER (in_scope(kind) AND kind <> 'edit' AND role = 'new') AS in_scope_routed,
+        100 - 100 * avg(routed::DOUBLE) FILTER (NOT in_scope(kind) AND role = 'old') AS out_of_scope_spared
     FROM probes
     WHERE alias = 0
     GROUP BY ALL

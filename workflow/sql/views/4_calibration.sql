@@ -3,7 +3,7 @@
 CREATE VIEW scored_roles AS
 SELECT
     run_id, points.edits, kind,
-    if(method <> 'unedited' AND kind IN ('edit', 'paraphrase', 'portability'), min(role), max(role)) AS role  -- new < old
+    if(method <> 'unedited' AND in_scope(kind), min(role), max(role)) AS role  -- new < old
 FROM (SELECT run_id, edits, kind, role FROM probes UNION SELECT run_id, edits, kind, role FROM tempered) AS points
 JOIN runs USING (run_id)
 GROUP BY run_id, points.edits, kind, method;

@@ -108,7 +108,7 @@ class Workflow:
             print(f"Error: {error}", file=sys.stderr)
         failures: dict[str, list[Job]] = {}
         for job in self.plan.jobs:
-            log = self.results / "logs" / f"{job.name}.log"
+            log = Path(self.log(job.name))
             if log.exists() and FAILED in (last := log.read_text(errors="replace").rstrip().rpartition("\n")[2]):
                 failures.setdefault(last.partition(FAILED)[2], []).append(job)
         for cause, (job, *others) in failures.items():

@@ -1,7 +1,7 @@
 """Gather every finished run of a results folder into one DuckDB file."""
 
 import json
-from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,30 +44,33 @@ def create(database: duckdb.DuckDBPyConnection) -> None:
 
 
 def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
-    def insert(table: str, rows: pl.DataFrame) -> None:
+    def insert(table: str, rows: pl.DataFrame, **keys: str | int) -> None:
         if len(rows):
-            database.register("new_rows", rows)
+            database.register("new_rows", rows.with_columns(**{key: pl.lit(value) for key, value in keys.items()}))
             database.execute(f"INSERT INTO {table} BY NAME FROM new_rows")
 
+    @cache  # runs and evaluation points share folders, and each is checked once
+    def files_in(folder: str) -> list[Path]:
+        return sorted(checked(results, folder).glob("*.parquet"))
+
     for name, entries in stored_experiments(results).items():
-        insert(
-            "experiments",
-            pl.DataFrame([{"experiment": name, "place": place} | asdict(entry) for place, entry in enumerate(entries)]),
-        )
+        insert("experiments", pl.DataFrame(entries).with_row_index("place"), experiment=name)
 
     for run in stored_runs(results):
         insert("runs", pl.DataFrame([_run_row(run)]))
         for table, rows in _editing_rows(run).items():
-            insert(table, pl.DataFrame(rows).with_columns(run_id=pl.lit(run.run_id)) if rows else pl.DataFrame())
+            insert(table, pl.DataFrame(rows), run_id=run.run_id)
         for edits, folders in run.records.items():
             if not all((results / folder).exists() for folder in folders):
                 continue  # some were deleted, and a figure from the rest would mislead
             insert("points", pl.DataFrame({"run_id": run.run_id, "edits": edits}))
-            for file in (file for folder in folders for file in sorted(checked(results, folder).glob("*.parquet"))):
-                found = _read(file).with_columns(run_id=pl.lit(run.run_id), edits=edits)
+            for file in (file for folder in folders for file in files_in(folder)):
+                found = _read(file)
+                if "position" in found:
+                    found = found.filter(pl.col("position") <= edits)
                 if "fact_id" in found:
                     found = found.filter(~pl.col("position").is_in(run.replaced_by(edits)))
-                insert(file.stem, found.filter(pl.col("position") <= edits) if "position" in found else found)
+                insert(file.stem, found, run_id=run.run_id, edits=edits)
 
 
 def _read(file: Path) -> pl.DataFrame:

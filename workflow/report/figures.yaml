@@ -44,7 +44,7 @@ figures:
           WHERE is_last
           WINDOW best AS (PARTITION BY experiment, model, dataset ORDER BY editor = 'unedited', collapsed, value DESC, place)
       ),
-      gaps AS (  -- as in the view `differences`, which pairs every run with every other
+      gaps AS (  -- as in the view `differences`, whose pairs of every run with every other would be slow for a sweep
           SELECT ranked.*, ours.measure, ours.resample, ours.value - theirs.value AS gap
           FROM ranked
           JOIN replicates AS ours USING (run_id, edits)

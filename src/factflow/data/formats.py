@@ -20,7 +20,7 @@ READERS: dict[str, Callable[[Path], Sheet]] = {
     ".txt": read_delimited,
     ".xlsx": read_workbook,
     ".parquet": read_parquet,
-    ".json": lambda path: json_sheet(path, read_json(path, **AS_TYPED)),
+    ".json": lambda path: json_sheet(path, read_json(path, **AS_TYPED)),  # parsed anew, with its numbers as text
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
 }

@@ -13,3 +13,4 @@ editors:
   grace: {layers: [18], radius: 1}
   wise: {layers: [23]}
   ike: {demonstrations: 16}
+  mend: {training_steps: 2000}  # of ten edits each: its 20,000 iterations

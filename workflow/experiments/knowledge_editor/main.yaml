@@ -1,8 +1,8 @@
-# De Cao et al.'s two tasks at the paper's size, for a GPU. We have not run this.
+# De Cao et al.'s two tasks at the paper's size. We have not run this: see docs/papers.md.
 # Put their four files, linked from github.com/nicola-decao/KnowledgeEditor, into data/kilt. They bring paraphrases.
-# The paper does not give the fine-tuning's schedule or Zhu et al.'s bounds: those are ours.
+# The fine-tuning's schedule and Zhu et al.'s bounds are ours.
 experiments:
-  - name: fact checking
+  - name: 'knowledge_editor/main: fact checking'
     models: [google-bert/bert-base-uncased]
     fine_tune: {train: &fever data/kilt/fever-train-kilt.jsonl, training_steps: 10000}
     datasets:
@@ -17,7 +17,7 @@ experiments:
                   sweep: {paraphrases: [false, true], loops: [1, 5]}}
       - {<<: *checker, label: L2, constraint: l2, sweep: {}}
     protocol: independent
-  - name: question answering
+  - name: 'knowledge_editor/main: question answering'
     models: [facebook/bart-base]
     fine_tune: {train: &zsre data/kilt/structured_zeroshot-train-new_annotated_final.jsonl, training_steps: 50000}
     datasets:

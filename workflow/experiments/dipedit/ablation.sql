@@ -1,0 +1,4 @@
+.read ../beside.sql
+.read columns.sql
+WITH ours AS (SELECT * EXCLUDE (fluency, consistency) FROM nine_columns('dipedit/ablation'))
+FROM beside('ablation.csv', ours)

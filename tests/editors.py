@@ -12,12 +12,12 @@ import tiny
 import torch
 
 from factflow.editors.settings import (
-    LocateSettings,
     OrdinaryText,
     SentenceEncoder,
     SmallModel,
     TrainedWeights,
     TrainingFacts,
+    WriteSettings,
 )
 from factflow.facts import Fact, Probe, Request
 from factflow.learning.loop import Schedule, train
@@ -34,6 +34,7 @@ SETTINGS = {
     "memit": MEMIT,
     "alphaedit": SEARCH | {"threshold": 0.3, "ridge": 1},
     "dipedit": SEARCH | {"threshold": 0.3, "ridge": 1},
+    "holdfast": {"layers": LAYERS, "contexts": tiny.CONTEXTS, "steps": 4},
     "rome": SEARCH | {"layers": (0,), "clamp": 4},
     "prune": MEMIT,
     "rect": MEMIT,
@@ -115,7 +116,8 @@ def labelled(model, requests):
 def supply(editor):
     """Stands in for the workflow's artifacts."""
     model, settings = editor.model, editor.settings
-    statistics = tiny.statistics(model, LAYERS) if isinstance(settings, LocateSettings) else None
+    kinds = {"text", *(need.of for need in settings.needs() if hasattr(need, "of"))}
+    statistics = tiny.statistics(model, LAYERS, kinds) if isinstance(settings, WriteSettings) else None
     others = {
         OrdinaryText: lambda: {"tokens": torch.tensor(tiny.windows(model), device="cpu").flatten()},
         TrainingFacts: lambda: TRAINING,

@@ -18,7 +18,7 @@ from transformers import (
 from factflow.editors.settings import NullSpace
 from factflow.facts import Request
 from factflow.models.null_space import split_directions
-from factflow.models.statistics import covariances
+from factflow.models.statistics import MOMENTS
 
 ROWS = [  # prompt, target, subject, old target, paraphrase
     ("The Velmar Bridge is made of", "copper", "Velmar Bridge", "granite", "They built the Velmar Bridge from"),
@@ -153,12 +153,12 @@ def windows(model, tokens=2048, window=32):
     return [text[start : start + window] for start in range(0, len(text), window)]
 
 
-def statistics(model, layers):
+def statistics(model, layers, kinds=("text",)):
     """Stands in for the workflow's cached files."""
-    found = covariances(model, layers, windows(model))
+    found = {of: MOMENTS[of](model, layers, windows(model)) for of in kinds}
 
     def statistic(wanted):
-        covariance = found[wanted.layer]
+        covariance = found[wanted.of][wanted.layer]
         return (
             split_directions(covariance, wanted.threshold)
             if isinstance(wanted, NullSpace)

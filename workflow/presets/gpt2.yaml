@@ -7,6 +7,7 @@ editors:
   # With layers 1-3 and a ridge of 10, later rounds undo zsRE's answers of several tokens.
   alphaedit: &null_space {layers: [3, 4, 5], prefixes: 2, learning_rate: 0.5, threshold: 0.02, ridge: 3}
   dipedit: {<<: *null_space, retention: 0.5, floor: 0.5}
+  holdfast: {layers: [2, 3, 4, 5]}
   rome: {layers: [3], prefixes: 4, learning_rate: 0.5, clamp: 2.5}  # a clamp of 4 costs 13 points of specificity
   ft: {layers: [8], learning_rate: 0.001, until: correct}
   ft-l: {layers: [0], learning_rate: 0.001, epsilon: 0.005, until: correct}

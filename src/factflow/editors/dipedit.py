@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from factflow.editors.alphaedit import AlphaEdit
 from factflow.editors.base import Saved
 from factflow.editors.contexts import Rows, sample_prefixes
-from factflow.editors.locate import NullSpaceEditor
 from factflow.editors.search import Steer
 from factflow.editors.settings import NullSpaceSettings, bounded
 from factflow.models.reading import last_outputs
@@ -85,7 +85,7 @@ class Memory:
         return self.settings.floor + (1 - self.settings.floor) * (curve(places) - bottom) / (top - bottom)
 
 
-class DipEdit(NullSpaceEditor[Settings]):
+class DipEdit(AlphaEdit[Settings]):
     def start(self) -> None:
         super().start()
         self.memory = Memory(len(self.model.layout.matrix(self.layers[-1])), self.settings)

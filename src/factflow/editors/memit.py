@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from factflow.editors.locate import SpreadingEditor
+from factflow.editors.search import AdamSearch
 from factflow.editors.settings import MemitSettings
+from factflow.editors.spreading import SpreadingEditor
 
 S = TypeVar("S", bound=MemitSettings)
 
@@ -19,7 +20,7 @@ class Settings(MemitSettings):
     pass
 
 
-class Memit(SpreadingEditor[S]):
+class Memit(AdamSearch[S], SpreadingEditor[S]):
     def protects_earlier_edits(self) -> bool:
         return self.settings.protect
 

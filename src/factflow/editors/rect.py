@@ -8,8 +8,8 @@ import torch
 from factflow.editors.base import Saved
 from factflow.editors.changes import Dense, norm
 from factflow.editors.contexts import Rows
+from factflow.editors.live import Target
 from factflow.editors.memit import Memit
-from factflow.editors.search import Target
 from factflow.editors.settings import MemitSettings, bounded
 from factflow.shape import Shape
 

@@ -18,8 +18,8 @@ from torch import Tensor
 from factflow.editors.base import Outcome
 from factflow.editors.changes import Change
 from factflow.editors.contexts import OPENINGS, Rows, sample_prefixes
-from factflow.editors.locate import LocateThenEdit
-from factflow.editors.search import Target
+from factflow.editors.live import Target
+from factflow.editors.search import AdamSearch
 from factflow.editors.settings import Covariance, LocateSettings, Need, bounded
 from factflow.errors import FactflowError
 from factflow.facts import Request
@@ -44,7 +44,7 @@ class Settings(LocateSettings):
         return [Covariance(self.edited_layers[0])] if self.covariance else []
 
 
-class Rome(LocateThenEdit[Settings]):
+class Rome(AdamSearch[Settings]):
     inverse: Tensor | None = None  # C⁻¹
 
     def prepare(self) -> None:

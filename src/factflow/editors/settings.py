@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from factflow.shape import EVERY_KIND, Shape
 
+# Of a layer's keys over ordinary text, of those at the end of names, or of the text's gradients for the MLP's output.
+Moment = Literal["text", "names", "gradients"]
 Matrix = Literal["gate", "up", "down"]  # of an MLP: `down` gives its output. With no gate, `gate` is `up`
 
 
@@ -19,6 +21,7 @@ class Covariance:
     """Supplied as tensors: `covariance`."""
 
     layer: int
+    of: Moment = "text"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class NullSpace:
 
     layer: int
     threshold: float | None  # None: whichever leaves a fixed share of the directions free
+    of: ClassVar[Moment] = "text"
 
 
 @dataclass(frozen=True)
@@ -126,13 +130,7 @@ class ContextSettings(LayerSettings):
 
 
 @dataclass(frozen=True)
-class LocateSettings(ContextSettings):
-    steps: int = bounded(20, ge=1, le=10_000)
-    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
-    clamp: float = bounded(0.75, gt=0)
-    kl_factor: float = bounded(0.0625, ge=0)
-    weight_decay: float = bounded(0.5, ge=0)
-    stop_loss: float = bounded(0.05, ge=0)
+class WriteSettings(ContextSettings):
     # For facts with no subject, of which the papers have none:
     retries: int = bounded(5, ge=0, le=20)
     rehearsals: int = bounded(100, ge=0)  # how many earlier ones a round checks as well
@@ -145,6 +143,16 @@ class LocateSettings(ContextSettings):
 
     def held_bytes(self, shape: Shape) -> int:
         return len(self.edited_layers) * (shape.matrix_bytes + shape.square_bytes)
+
+
+@dataclass(frozen=True)
+class LocateSettings(WriteSettings):
+    steps: int = bounded(20, ge=1, le=10_000)
+    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
+    clamp: float = bounded(0.75, gt=0)
+    kl_factor: float = bounded(0.0625, ge=0)
+    weight_decay: float = bounded(0.5, ge=0)
+    stop_loss: float = bounded(0.05, ge=0)
 
 
 @dataclass(frozen=True)

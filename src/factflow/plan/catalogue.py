@@ -7,6 +7,7 @@ EDITORS = {
     "memit": "factflow.editors.memit:Memit",
     "alphaedit": "factflow.editors.alphaedit:AlphaEdit",
     "dipedit": "factflow.editors.dipedit:DipEdit",
+    "holdfast": "factflow.editors.holdfast:Holdfast",
     "rome": "factflow.editors.rome:Rome",
     "prune": "factflow.editors.prune:Prune",
     "rect": "factflow.editors.rect:Rect",

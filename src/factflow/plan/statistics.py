@@ -31,10 +31,10 @@ class StatisticsPlan:
         return self._corpus("statistics", self.settings.corpus, 0, self.settings.tokens)
 
     def statistic(self, wanted: Covariance | NullSpace) -> str:
-        corpus, name = self.text(), self.model.checkpoint.name
+        corpus, name, of = self.text(), self.model.checkpoint.name, wanted.of
         step = Step(self.board, "covariance", self.model, held_bytes=self.model.shape.square_bytes)
-        covariance = step.artifact(corpus, wanted.layer)
-        step.post(covariance, f"covariance of {name}", [corpus], corpus=corpus, layers=[wanted.layer])
+        covariance = step.artifact(corpus, wanted.layer, of)
+        step.post(covariance, f"covariance of {of} in {name}", [corpus], corpus=corpus, of=of, layers=[wanted.layer])
         if not isinstance(wanted, NullSpace):
             return covariance
         step = Step(self.board, "null_space", self.model)
@@ -67,10 +67,10 @@ class StatisticsPlan:
 
 
 def share_passes(jobs: list[Job]) -> list[Job]:
-    """Join the covariance jobs that read one corpus: a single pass serves all the layers that are missing."""
+    """Join the covariance jobs of one kind that read one corpus: one pass serves all the missing layers."""
     joined: dict[str, Job] = {}
     for job in jobs:
-        key = f"pass over {job.inputs}" if job.step == "covariance" else job.outputs[0]
+        key = f"pass over {job.inputs} for {job.arguments['of']}" if job.step == "covariance" else job.outputs[0]
         if earlier := joined.get(key):
             layers = earlier.arguments["layers"] + job.arguments["layers"]
             outputs, held = earlier.outputs + job.outputs, earlier.held_bytes + job.held_bytes

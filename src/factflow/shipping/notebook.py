@@ -1,5 +1,6 @@
 """Edit a model that is in memory, with no workflow and no files."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +20,7 @@ from factflow.models.base import Model
 from factflow.models.loading import adopt, release
 from factflow.models.model import LanguageModel
 from factflow.models.null_space import split_directions
-from factflow.models.statistics import covariances, own_text
+from factflow.models.statistics import MOMENTS, own_text
 from factflow.plan.catalogue import class_of, installed_editors
 from factflow.plan.config import Statistics
 from factflow.plan.settings import fitted_settings
@@ -92,16 +93,20 @@ def _supply(model: Model, needs: list[Need]) -> Supply:
     if not needs:
         return no_supply
     assert isinstance(model, LanguageModel), "only editors of decoders ask for text"
-    amount, layers = Statistics.least(model.shape), [need.layer for need in needs if hasattr(need, "layer")]
+    amount = Statistics.least(model.shape)
     text = own_text(model, amount.tokens, amount.window, 0)
-    found = covariances(model, layers, [window.tolist() for window in text.split(amount.window)]) if layers else {}
+    windows, layers = [window.tolist() for window in text.split(amount.window)], defaultdict(list)
+    for need in needs:
+        if isinstance(need, Covariance | NullSpace):
+            layers[need.of].append(need.layer)
+    found = {of: MOMENTS[of](model, own, windows) for of, own in layers.items()}
 
     def supply(need: Need) -> Any:
         match need:
-            case Covariance(layer):
-                return {"covariance": found[layer]}
+            case Covariance(layer, of):
+                return {"covariance": found[of][layer]}
             case NullSpace(layer, threshold):
-                return split_directions(found[layer], threshold)
+                return split_directions(found[need.of][layer], threshold)
         return {"tokens": text}
 
     return supply

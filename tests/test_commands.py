@@ -46,7 +46,7 @@ def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_
     weights = tmp_path / "my model/model.safetensors"
     ten = {name: weight.clone() for name, weight in load_file(weights).items()}
 
-    assert edit(project, ROWS[:11]).edited() == [("DipEdit", 10, 11)]
+    assert edit(project, ROWS[:11]).edited() == [("Holdfast", 10, 11)]
     assert not all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
     assert edit(project, ROWS[:10]).edited() == []
     assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())

@@ -22,7 +22,7 @@ ROUNDS = [revisable(tiny.ROWS[:2]), revisable(tiny.ROWS[2:4]), revisable([NEWER]
 
 
 @pytest.mark.parametrize("cut", [1, 2, 3])
-@pytest.mark.parametrize(("name", "settings"), [("dipedit", {}), ("memit", {"protect": True})])
+@pytest.mark.parametrize(("name", "settings"), [("dipedit", {}), ("holdfast", {}), ("memit", {"protect": True})])
 def test_a_resumed_run_lifts_the_same_keys(load, name, settings, cut):
     whole, first, second = (build(name, load(), **settings) for _ in range(3))
     for requests in ROUNDS:
@@ -43,7 +43,7 @@ def test_a_benchmarks_keys_are_neither_stored_nor_lifted(model):
     assert editor.writers[0].liftable == {}
 
 
-@pytest.mark.parametrize("name", ["dipedit", "rome", "rect", "prune"])
+@pytest.mark.parametrize("name", ["dipedit", "holdfast", "rome", "rect", "prune"])
 def test_a_fact_with_no_subject_is_written_again_until_it_holds(load, name):
     facts = loose(tiny.ROWS[:3])
     once, again = build(name, load(), retries=0), build(name, load())

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks import plain
-from factflow.editors import search as searching
+from factflow.editors import live
 from factflow.editors.contexts import Rows
 from factflow.editors.search import search
 from factflow.editors.settings import LocateSettings
@@ -84,7 +84,7 @@ def test_delta_stays_within_the_clamp(model, clamp):
 def test_delta_depends_on_neither_the_other_facts_nor_the_batches(model, monkeypatch):
     facts = rows(model, [*tiny.REQUESTS, Request.of("Lusk" + " sells" * 40, "fish", "Lusk")])
     together = search(model, facts, SETTINGS)
-    monkeypatch.setattr(searching, "CPU_LIVE_TOKENS", 1)
+    monkeypatch.setattr(live, "CPU_LIVE_TOKENS", 1)
     for one, other in zip(together, search(model, facts, SETTINGS), strict=True):
         assert_close(one.delta, other.delta, **CLOSE)
 

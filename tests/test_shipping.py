@@ -231,7 +231,7 @@ def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"editor": "grace"}, "beside the weights"), ({"editor": "ike"}, "from a config"), ({"clamb": 1}, "'clamp'")],
+    [({"editor": "grace"}, "beside the weights"), ({"editor": "ike"}, "from a config"), ({"strid": 1}, "'stride'")],
 )
 def test_a_failed_edit_in_memory_leaves_the_model_as_it_was(finished, options, message):
     model = AutoModelForCausalLM.from_pretrained(finished.folder / "base")

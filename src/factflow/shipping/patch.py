@@ -12,10 +12,8 @@ from factflow.plan.sources import Sources
 from factflow.plan.statistics import corpus_file
 from factflow.store import address, atomically
 
-EDITOR = "dipedit"
+EDITOR = "holdfast"
 ROUND = 10  # facts. Appended rows are edited from the last whole round on
-# Two contexts are half the work of the published five. A search that ends sooner disturbs less.
-SEARCH = {"prefixes": 2, "stop_loss": 0.1}
 HELD_OUT_TOKENS = 4096
 
 
@@ -33,7 +31,7 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
         "name": experiment_of(name),
         "models": [model],
         "datasets": [dataset],
-        "editors": [{"name": EDITOR, "label": name} | SEARCH],
+        "editors": [{"name": EDITOR, "label": name}],
         "batch_size": ROUND,
         "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
         "evaluations": ["recall", "perplexity", "answers"],

@@ -1,4 +1,4 @@
-# The demo: forty made-up facts written into GPT-2 by three editors. docs/configuration.md describes every key.
+# The demo: forty made-up facts written into GPT-2 by four editors. docs/configuration.md describes every key.
 results: results
 device: auto
 precision: mixed
@@ -7,7 +7,7 @@ experiments:
     models: [openai-community/gpt2]
     datasets:
       - {name: demo, path: workflow/demo/facts.csv}
-    editors: [memit, alphaedit, dipedit]
+    editors: [memit, alphaedit, dipedit, holdfast]
     batch_size: 10
     # evaluate_at: [10, 20, 30, 40]  # for curves in the report
     evaluations: [recall, perplexity, answers]  # also: text, abilities, temperature

@@ -146,7 +146,7 @@ def test_the_demo(tmp_path):
     shutil.copytree(CHECKOUT / "workflow", tmp_path / "workflow")
     project = run(tmp_path, yaml.safe_load((CHECKOUT / "config.yaml").read_text()))
     matches = dict(project.sql("SELECT editor, exact_match FROM leaderboard"))
-    assert matches["dipedit"] >= 85 > 10 > matches["unedited"]
+    assert min(matches["dipedit"], matches["holdfast"]) >= 85 > 10 > matches["unedited"]
 
 
 @pytest.mark.slow
@@ -158,7 +158,7 @@ def test_a_real_list_is_said_under_default_settings(tmp_path, model):
     print(done.stdout)
     assert done.returncode == 0
     [(_, before), (said, after)] = project.sql("SELECT free_generation, perplexity FROM leaderboard")
-    assert said >= 90
+    assert said >= 95
     assert after < 1.2 * before
 
 

@@ -3,7 +3,7 @@ experiments:
   - name: no preset
     models: [HuggingFaceTB/SmolLM2-135M, EleutherAI/pythia-160m]
     datasets:
-      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
+      - {name: counterfact tuning, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
     editors: [dipedit]
     edits: 100
     statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}

@@ -4,7 +4,7 @@ experiments:
     name: phi
     models: [microsoft/phi-1_5]
     datasets:
-      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
+      - {name: counterfact tuning, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
     editors: [alphaedit]
     edits: 20
     statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}

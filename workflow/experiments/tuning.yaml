@@ -3,7 +3,7 @@ experiments:
   - name: counterfact
     models: [openai-community/gpt2]
     datasets:
-      - {name: counterfact, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
+      - {name: counterfact tuning, path: data/counterfact/multi_counterfact.json.gz, skip: 10000}
     editors: [alphaedit, dipedit]
     edits: 500
     statistics: &statistics {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}

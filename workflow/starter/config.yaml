@@ -9,10 +9,10 @@ experiments:
     # CSV, TSV, xlsx, Parquet, JSON or JSON Lines. Or a benchmark: counterfact, zsre.
     datasets: [facts.csv]
 
-    # Also: alphaedit, memit, rome, prune, rect, ft, ft-l, locft, ultraedit, grace, melo, wise, ike.
+    # Also: dipedit, alphaedit, memit, rome, prune, rect, ft, ft-l, locft, ultraedit, grace, melo, wise, ike.
     editors:
-      - dipedit
-      # - {name: dipedit, label: deeper, layers: [5, 6, 7]}
+      - holdfast
+      # - {name: holdfast, label: deeper, layers: [5, 6, 7]}
       # - {name: memit, sweep: {clamp: [0.5, 1.0]}}
 
     # edits: 100  # default: every fact

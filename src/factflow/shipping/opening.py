@@ -43,7 +43,7 @@ def weights_only(model: Model, editor: str) -> None:
     if model.router:
         raise FactflowError(
             f"{editor} keeps its edits beside the weights, so it gives no ordinary model. Query a run of it with "
-            "`factflow ask`, or choose an editor that changes weights, such as dipedit."
+            "`factflow ask`, or choose an editor that changes weights, such as holdfast."
         )
 
 

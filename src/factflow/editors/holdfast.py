@@ -88,7 +88,7 @@ class Holdfast(SpreadingEditor[Settings]):
         batch = Batch.of(model, facts, self.layers[0])
         starts = batch.start
         strides = settings.stride * starts.norm(dim=1)
-        lengths = starts.new_tensor([len(fact.answer_tokens) / len(fact.stems[:-1]) for fact in facts])
+        lengths = starts.new_tensor([fact.answer_length for fact in facts])
         deltas = starts.new_zeros(len(facts), len(self.layers), starts.shape[1])
         losses, steps = starts.new_zeros(2, len(facts))
         active = torch.arange(len(facts), device=model.device)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -70,6 +71,7 @@ class FactTree:
             [node - self.frozen for node in self.tree.add(tokens[len(nodes) :], nodes[-1] if nodes else ROOT)]
             for tokens, nodes in zip(inputs, self.stem_nodes, strict=True)
         ]
+        self.answer_length = fmean(len(example.answer) for example in rows.examples)
         self.subject_places = [places[0] for places in live]
         self.answer_places: list[int] = []
         self.answer_tokens: list[int] = []

@@ -57,6 +57,8 @@ def gradient_covariances(
     """Per layer, the mean of g gᵀ, with g the gradient of the text's loss for the MLP's output at a token: (d, d)."""
     every = max(1, sum(map(len, windows)) // (GRADIENTS_PER_DIMENSION * model.shape.width))
     examples = [Example(window[:1], window[1:]) for window in windows[::every] if len(window) > 1]
+    if not examples:
+        raise FactflowError("one token of text has no gradient. Raise statistics.tokens.")
     linears = {str(layer): model.layout.linear(layer) for layer in layers}
 
     def work(batch: Sequence[Example]) -> dict[int, Tensor]:

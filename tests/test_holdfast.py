@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from benchmarks import plain
 from factflow.editors.contexts import Rows
 from factflow.editors.settings import Covariance
+from factflow.errors import FactflowError
 from factflow.facts import Request
 from factflow.models import statistics
 from factflow.models.tokens import Tokens
@@ -87,6 +88,13 @@ def test_a_fact_that_holds_already_changes_nothing(model):
     editor, before = build("holdfast", model, confidence=1e-30), logprobs(model)
     assert [editor.edit(requests).update_norm for requests in ROUNDS] == [0, 0, 0]
     assert logprobs(model) == before
+
+
+def test_a_metric_with_no_inverse_names_the_remedy(model):
+    editor = build("holdfast", model)
+    editor.text_gradients *= 0
+    with pytest.raises(FactflowError, match="Raise damping"):
+        editor.edit(ROUNDS[0])
 
 
 def test_the_models_last_layer_can_be_edited(model):

@@ -64,6 +64,11 @@ class Shape:
         return 8 * self.mlp_width**2
 
     @property
+    def loss_bytes(self) -> int:
+        """For a token whose loss is read: its logits, their log-probabilities and the gradient."""
+        return 3 * 4 * self.vocabulary
+
+    @property
     def search_bytes(self) -> int:
         """About what a token takes in a search: every block's activations, and logits for one token in three."""
         return 4 * (self.depth * self.block_floats + self.vocabulary)

@@ -53,6 +53,9 @@ class Rows:
         subjects = [example.prompt[: len(subject) + 1] for example, subject in zip(examples, subjects, strict=True)]
         return cls(request, examples, subjects, subjects[0])
 
+    def in_first(self, contexts: int) -> "Rows":
+        return Rows(self.request, self.examples[:contexts], self.subjects[:contexts], self.subject_alone)
+
 
 def _closed(example: Example, tokens: Tokens) -> Example:
     """A last word that comes in pieces is taught a stop, or the model runs on, as in `Pier 99` for `Pier 9`."""

@@ -7,7 +7,7 @@ does, but with names in M. The search keeps the first small, by stepping along G
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 import torch
@@ -73,13 +73,10 @@ class Holdfast(SpreadingEditor[Settings]):
         return self.text_gradients + _mean_eigenvalues(self.text_gradients) * added
 
     def search(self, facts: Sequence[Rows], progress: Progress) -> list[Target]:
-        root = torch.linalg.cholesky(self.metric())
-        trees = [
-            FactTree(
-                replace(fact, examples=fact.examples[:SEARCHED_CONTEXTS], subjects=fact.subjects[:SEARCHED_CONTEXTS])
-            )
-            for fact in facts
-        ]
+        root, singular = torch.linalg.cholesky_ex(self.metric())
+        if singular.any():
+            raise FactflowError("the gradients' covariance cannot be inverted. Raise damping, or lower memory_weight.")
+        trees = [FactTree(fact.in_first(SEARCHED_CONTEXTS)) for fact in facts]
         return in_batches(self.model, trees, lambda batch, report: self._descend(batch, root, report), progress)
 
     def _descend(self, facts: Sequence[FactTree], root: Tensor, progress: Progress) -> list[Target]:

@@ -29,7 +29,9 @@ def solve(keys: Tensor, free_keys: Tensor, residuals: Tensor) -> Change:
     left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
     change = Change(left.float().contiguous(), right.float().contiguous())
     if failed or not change.is_finite():
-        raise FactflowError("the write has no finite solution. Raise ridge or covariance_weight, or lower clamp.")
+        raise FactflowError(
+            "the write has no finite solution. Raise ridge, covariance_weight or text_weight, or lower clamp or stride."
+        )
     return change
 
 

@@ -66,7 +66,7 @@ def gradient_covariances(
         lengths = torch.tensor([len(example.answer) for example in batch], device=model.device)[:, None, None]
         return {int(layer): (lengths * left).flatten(0, 1) for layer, (left, _) in factors.items()}
 
-    per_token = model.shape.search_bytes + 12 * model.shape.vocabulary  # logits, log-probabilities and their gradient
+    per_token = model.shape.search_bytes + model.shape.loss_bytes
     batches = model.budget.map(work, examples, lambda example: len(example.inputs), per_token, on_cpu=512)
     return _second_moments((found for _, found in batches), sum(len(each.answer) for each in examples), progress)
 

@@ -26,6 +26,8 @@ def resources(job: Job, model: Model, device: str, cards: Cards) -> Resources:
         return Resources(downloads=job.arguments["corpus"] == "wikipedia")
     weights = model.weight_bytes
     needed = device_bytes(job.step, model.shape, weights, job.held_bytes)
+    if job.arguments.get("of") == "gradients":
+        needed += BATCH_TOKENS * model.shape.loss_bytes
     host_mb = PROCESS_MB + (needed + weights // 2) // MB  # a float32 checkpoint gets a copy in bfloat16
     if device == "cpu" or (device == "auto" and not cards.names):
         return Resources(threads=min(max(weights // (64 * MB), 1), 32), mem_mb=host_mb)

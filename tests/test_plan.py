@@ -120,7 +120,7 @@ def test_a_users_experiments_replace_those_of_config_yaml(project):
 
 def test_the_demo_config_is_valid():
     [demo] = read_config(read_yaml(CHECKOUT / "config.yaml")).experiments
-    assert [editor.name for editor in demo.editors] == ["memit", "alphaedit", "dipedit"]
+    assert [editor.name for editor in demo.editors] == ["memit", "alphaedit", "dipedit", "holdfast"]
 
 
 def test_a_sweep_is_a_labelled_run_for_each_combination_and_seed(project):

@@ -57,7 +57,7 @@ def test_moving_the_results_reruns_nothing(project):
 
 
 def test_comments_rerun_nothing(project, source):
-    replace_in(source / "editors/search.py", '"""The target search', '# A remark.\n"""Another search')
+    replace_in(source / "editors/search.py", '"""The papers', '# A remark.\n"""Another search')
     replace_in(source.parents[1] / "rules/editing.smk", "rule edit:", "# A remark.\nrule edit:")
     replace_in(project.folder / "config.yaml", "precision", "# A remark.\nprecision")
     assert_nothing_to_do(project)

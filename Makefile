@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/factflow run
 
 # Some jobs of the tests take two threads, which would spin while they wait for the other worker's core.
-test: $(READY) lint
+test: $(READY) .venv/oldest-duckdb lint
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)
@@ -33,6 +33,10 @@ $(READY): requirements.lock pyproject.toml
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+# The oldest client that must read every view. It has no build for Python 3.13 and later, where its test is skipped.
+.venv/oldest-duckdb: | $(READY)
+	-$(BIN)/pip install --quiet --no-warn-conflicts --only-binary :all: --target $@ duckdb==1.1.0
 
 # Pins what .venv holds. Torch's build (+cpu), its GPU libraries and Slurm's plugin are left to each machine.
 lock:

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from factflow.evaluation.answers import SPARE_TOKENS
-from factflow.models.decoder import ends_a_line
+from factflow.models.decoder import ends_a_reply
 
 
 def padded(model, rows):
@@ -30,7 +30,7 @@ def logprob(model, example):
 
 def reply(model, prompt, target):
     """What `answers` records, from transformers' own `generate`, which stops at the same tokens."""
-    tokens, ends = model.tokens.prompt(prompt), ends_a_line(model)
+    tokens, ends = model.tokens.prompt(prompt), ends_a_reply(model, one_line=True)
     whole = model.network.generate(
         padded(model, [tokens]),
         attention_mask=padded(model, [[1] * len(tokens)]),

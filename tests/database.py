@@ -17,13 +17,14 @@ class Records:
         self.add_run("base", "unedited")
         self.add_run("run", "edited")
 
-    def add_run(self, run, editor, seed=0):
+    def add_run(self, run, editor, seed=0, facts="ours", passages="ours"):
         protocol = None if editor == "unedited" else "sequential"
         self.insert("runs", run_id=run, baseline_id="base", method=editor, protocol=protocol, **self.measures)
         [(place,)] = self.all("SELECT count(*) FROM experiments")
         names = {"experiment": "trial", "model": "tiny", "dataset": "facts", "editor": editor}
         self.insert("experiments", run_id=run, seed=seed, place=place, **names)
         self.insert("points", run_id=run, edits=self.edits)
+        self.insert("items", run_id=run, edits=self.edits, facts=facts, passages=passages)
 
     def insert(self, into, **row):
         self.insert_all(into, [row])

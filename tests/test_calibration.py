@@ -142,6 +142,26 @@ def test_pairing_shows_a_small_gain_that_the_intervals_hide():
     assert records.one("difference, low, high", "differences", where, "better") == approx((3, 1.4, 4.7), abs=0.3)
 
 
+def test_only_runs_on_the_same_items_are_paired():
+    records = Records("exact_match")
+    records.add_run("other facts", "a", facts="other")
+    records.add_run("other text", "b", passages="other")
+    records.add_run("other questions", "c")
+    for run in ("run", "other facts", "other text", "other questions"):
+        predict(records, [0.5] * 2, [True, False], run=run)
+        records.record("passages", [{"passage": 0, "tokens": 1, "logprob": -1.0}], run)
+        question = {"task": "rte", "item": 0, "prompt": str(run == "other questions"), "answer": 0, "chosen": 0}
+        records.record("questions", [question], run)
+    records.resample()
+    query = "SELECT list(other_run_id ORDER BY other_run_id) FROM differences WHERE run_id = 'run' AND measure = '{}'"
+    assert [records.all(query.format(measure))[0][0] for measure in ("efficacy", "perplexity", "rte", "abilities")] == [
+        ["other questions", "other text"],
+        ["other questions"],
+        ["other text"],
+        ["other text"],
+    ]
+
+
 def test_seeds_are_summarised():
     records = Records("exact_match", edits=10)
     records.add_run("again", "edited", seed=1)

@@ -3,8 +3,11 @@
 import csv
 import json
 import re
+import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import polars as pl
 import pytest
 import tiny
 from project import DIPEDIT, MEMIT, Outcome, Project
@@ -22,11 +25,16 @@ ROWS = [
 ROWS = [(f"{prompt} {target} or", target, keep) for prompt, target, keep in ROWS]
 
 
-def edit(project, rows, succeeds=True):
-    with (project.folder / "list.csv").open("w", newline="") as file:
+def write_list(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
         csv.writer(file).writerows([("Prompt", "Target", "Keep prompt"), *rows])
+
+
+def edit(project, rows, require="0", succeeds=True):
+    write_list(project.folder / "list.csv", rows)
     shutil.rmtree(project.results / "logs", ignore_errors=True)
-    done = project.command("edit", "base", "list.csv", "--out", "my model")
+    done = project.command("edit", "base", "list.csv", "--out", "my model", "--require", require, "--with-facts")
     assert (done.returncode == 0) == succeeds, done.stdout
     assert "Traceback" not in done.stdout
     return Outcome(done.returncode, done.stdout, project.planned())
@@ -34,7 +42,7 @@ def edit(project, rows, succeeds=True):
 
 def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_path):
     project = Project.new(tmp_path)
-    (tmp_path / "config.yaml").unlink()
+    (tmp_path / "config.yaml").write_text("results: theirs\nmodel: !include model.yaml\n")  # another program's
     output = edit(project, ROWS[:10]).output
     query = "SELECT prompt, begins_with FROM answers JOIN entries USING (run_id, edits) WHERE editor = 'my model' AND "
     said = dict(project.sql(query + "kind = 'edit'"))
@@ -46,7 +54,13 @@ def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_
     weights = tmp_path / "my model/model.safetensors"
     ten = {name: weight.clone() for name, weight in load_file(weights).items()}
 
-    assert edit(project, ROWS[:11]).edited() == [("Holdfast", 10, 11)]
+    unsayable = ("The Amber Tower is", "zq9 " * 50, "")
+    failed = edit(project, [*ROWS[:10], unsayable], require="100", succeeds=False)
+    assert failed.edited() == [("Holdfast", 10, 11)]
+    assert "line 12: 'The Amber Tower is' should give" in failed.output
+    assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
+    [anyway] = re.findall(r"--require 0, or run: factflow (.*)", failed.output)
+    project.call(*shlex.split(anyway), "--overwrite")
     assert not all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
     assert edit(project, ROWS[:10]).edited() == []
     assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
@@ -55,6 +69,34 @@ def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_
     (tmp_path / "my model/README.md").write_text("My own card")
     assert "--overwrite" in edit(project, ROWS[:10], succeeds=False).output
     assert (tmp_path / "my model/README.md").read_text() == "My own card"
+
+
+def test_two_edits_at_once_each_export_their_own_run_and_replace_no_other_tables(tmp_path):
+    project, rows = Project.new(tmp_path), {"north": ROWS[0], "south": ROWS[1]}
+
+    def edit_of(side):
+        write_list(tmp_path / side / "list.csv", [rows[side]])
+        return project.command(
+            "edit", "base", f"{side}/list.csv", "--out", f"{side}/model", "--require=0", "--with-facts"
+        )
+
+    with ThreadPoolExecutor() as pool:
+        assert [done.returncode for done in pool.map(edit_of, rows)] == [0, 0]
+    for side, row in rows.items():
+        record = json.loads((tmp_path / side / "model/factflow.json").read_text())
+        assert record["facts"] == [{"prompt": row[0], "target": row[1]}]
+        query = "SELECT experiment FROM experiments WHERE run_id = ?"
+        assert project.sql(query, record["run_id"]) == [(f"edit {side}/model",)]
+    with pytest.raises(FactflowError, match="replace it with --overwrite"):
+        project.call("edit", "base", "south/list.csv", "--out", "north/model")
+
+
+@pytest.mark.parametrize(("out", "cause"), [("list.csv/model", "Not a directory"), ("x" * 250, "File name too long")])
+def test_an_unwritable_destination_is_found_before_any_work(tmp_path, out, cause):
+    write_list(tmp_path / "list.csv", ROWS)
+    with pytest.raises(FactflowError, match=f"cannot write .*: {cause}"):
+        Project(tmp_path).call("edit", "nobody/nothing", "list.csv", "--out", out)
+    assert [path.name for path in tmp_path.iterdir()] == ["list.csv"]
 
 
 def test_edit_reports_the_files_problems_before_it_looks_for_the_model(tmp_path):
@@ -100,9 +142,11 @@ def test_runs_lists_each_with_its_disk_use(finished):
 
 def test_clean_shows_first_and_removes_only_what_no_run_needs(project):
     assert project.call("clean") == "Nothing to remove.\n"
-    stray, note = project.results / "segments/0123456789abcdef.safetensors", project.results / "segments/notes.txt"
-    stray.write_text("left by a run that was given up")
-    note.write_text("mine")
+    stray = project.results / "segments/0123456789abcdef.safetensors"
+    shutil.copy(project.results / project.manifest("memit").segments[7][0], stray)  # as of a run that was given up
+    for name in ("segments/notes.txt", "segments/aaaaaaaaaaaaaaaa.safetensors", "logs/aaaaaaaaaaaaaaaa.log"):
+        (project.results / name).parent.mkdir(exist_ok=True)
+        (project.results / name).write_text("mine")
     before = files(project)
     assert stray.name in project.call("clean", answer="n\n")
     assert files(project) == before
@@ -128,4 +172,30 @@ def test_a_removed_run_is_gone_and_the_others_are_whole(project):
     project.call("clean", "memit", "dipedit", "unedited", "--yes")
     assert stored_runs(project.results) == project.sql("FROM leaderboard") == []
     project.call("clean", "--yes")
-    assert {path.name for path in files(project)} == {"results.duckdb", "report.html", "sources.json", "plan"}
+    assert {path.name for path in files(project)} == {"results.duckdb", "report.html", "sources.json"}
+
+
+def holders(project, text):
+    """The files of the results folder that have the text, compressed or not."""
+
+    def content(path):
+        if path.suffix == ".parquet" and "checksums" not in path.parts:
+            return str(pl.read_parquet(path).rows()).encode()
+        return str(project.sql("FROM probes")).encode() if path.suffix == ".duckdb" else path.read_bytes()
+
+    return {path.parts[len(project.results.parts)] for path in files(project) if text.encode() in content(path)}
+
+
+@pytest.mark.parametrize("edits", [None, 6], ids=["edited", "past the edited rows"])
+def test_after_clean_a_removed_row_is_nowhere(project, edits):
+    project.configure(editors=[MEMIT], edits=edits)
+    project.run_here()
+    project.write_facts(tiny.ROWS[:6])
+    project.run_here()
+    private, records = tiny.ROWS[6][0], project.records("memit", 6)
+    project.call("clean", "--keep-superseded", "--yes")
+    assert holders(project, private) == {"facts", "records", "results.duckdb"}
+    assert "Superseded runs to remove" in project.call("clean", "--yes")
+    assert holders(project, private) == set()
+    assert project.records("memit", 6) == records
+    assert project.run_here().steps() == ["database"]

@@ -145,7 +145,7 @@ def test_a_full_disk_leaves_no_half_written_artifact(finished, waiting):
     waiting.run_here()
     assert_as_undisturbed(waiting, finished)
 
-    with no_file_beyond(size), pytest.raises(FactflowError, match="cannot write out"):
+    with no_file_beyond(size), pytest.raises(FactflowError, match=r"cannot write .*/out: "):
         waiting.call("export", "dipedit", "out")
     assert list(waiting.folder.glob("*out*")) == []
 

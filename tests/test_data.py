@@ -52,7 +52,48 @@ def test_zsre_writes_the_first_answer_or_alt(read):
     assert [fact.probes[0] for fact in alt.facts] == [
         Probe("edit", "What does Mira Holt play?", "the drum", "the green flute")
     ]
-    assert alt.notices == ["1 records with no 'alt' are left out."]
+    assert alt.notices == ["These keys are not used: pred.", "1 records with no 'alt' are left out."]
+
+
+def test_zsre_with_added_probes_writes_the_counterfactual_that_they_follow_from(read):
+    added = {"portability": {"New Question": "Who makes it?", "New Answer": "Ferro", "Recalled Relation": "(a, b)"}}
+    added |= {"inverse question": "Who plays the drum?", "alter_subject_question": "What does Ms Holt play?"}
+    dataset = read([records.zsre() | added], "zsre.json")
+    assert {(probe.prompt, probe.new) for probe in dataset.facts[0].probes if probe.kind == "portability"} == {
+        ("Who makes it?", "Ferro"),
+        ("Who plays the drum?", "Mira Holt"),
+        ("What does Ms Holt play?", "the drum"),
+    }
+    assert "Recalled Relation" in dataset.notices[0]
+    assert (
+        "alt, portability, inverse question"
+        in read([records.zsre() | added], "zsre.json", target="answers").notices[-1]
+    )
+
+
+def test_a_zsre_record_needs_only_what_its_target_needs(read):
+    [fact] = read([{"subject": "Lusk", "src": "Who owns Lusk?", "alt": "Mira"}], "zsre.json").facts
+    assert fact.probes == (Probe("edit", "Who owns Lusk?", "Mira"),)
+
+
+def test_counterfacts_added_probes_are_read_and_any_other_key_is_named(read):
+    added = {"alternative_subject": "Ora", "unrelated_relation": {"question": "Ora Island has", "object": "goats"}}
+    added |= {"distracting_neighborhood_prompts": ["Ora Island lies near Port Ansel. Lusk lies near"], "mood": 1}
+    dataset = read([records.counterfact(0) | added], "cf.json")
+    assert [(probe.kind, probe.prompt) for probe in dataset.facts[0].probes[-3:]] == [
+        ("distractor", "Ora Island lies near Port Ansel. Lusk lies near"),
+        ("portability", "Ora lies near"),
+        ("locality", "Ora Island has"),
+    ]
+    assert dataset.notices == ["These keys are not used: mood."]
+
+
+def test_the_public_portability_files_give_their_added_probes(shared):
+    paths = list((shared / "data/easyedit-portability").rglob("*.json*"))
+    assert len(paths) == 6
+    for path in paths:
+        facts = read_dataset(path, Selection()).facts
+        assert sum(any(probe.category for probe in fact.probes) for fact in facts) > 0.9 * len(facts), path
 
 
 def test_knowedit_gives_each_probe_its_aliases(read):
@@ -99,7 +140,9 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
         ([records.counterfact(0)], {"relations": ["p1"]}, "no record of the relation 'p1'"),
         ([records.counterfact(0)], {"skip": 1}, "Lower skip"),
         ([records.zsre()], {"relations": ["P1"]}, "'relations' does not apply"),
-        ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1, answers"),
+        ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1: it has no answers"),
+        ([{"case_id": 1, "requested_rewrite": [], "questions": []}], {}, "MQuAKE, which factflow does not read yet"),
+        ([{"text": "a", "labels": "b", "concept": "c"}], {}, "WikiBio, which factflow does not read yet"),
         ([records.knowedit(Case_ID=3)], {}, "record 0: it has a key 'Case_ID'. Did you mean 'case_id'"),
         ([records.knowedit(case_id=2**70)], {}, "record 0, case_id"),
         ([{"question": "?"}], {}, "no header with the columns"),

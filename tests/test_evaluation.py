@@ -96,6 +96,17 @@ def test_a_reply_ends_with_its_line_or_the_end_token(load, marks_start):
     ]
 
 
+def test_a_reply_is_read_for_as_many_lines_as_its_target_has(model):
+    teach(model, "Lusk sells tin\n\nand wool\nthe queen")
+    probes = tuple(Probe("edit", "Lusk sells", target) for target in ("tin\n\nand wool", "tin", "tin\nand salt"))
+    rows = answers.evaluate(model, silent, {1: Fact(0, REQUEST, probes)})["answers"]
+    assert [(row["text"], row["begins_with"]) for row in rows] == [
+        ("tin\n\nand wool", True),
+        ("tin", True),
+        ("tin\n\nand wool", False),
+    ]
+
+
 def test_replies_equal_those_of_transformers(model):
     facts = {n: Fact(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in enumerate(tiny.REQUESTS)}
     found = [row["text"] for row in answers.evaluate(model, silent, facts)["answers"]]

@@ -12,7 +12,7 @@ SOURCE = Path(__file__).parents[1] / "src"
 # A part may import those before it in any list that it is in.
 COMMON = ["errors", "progress", "facts", "shape"]
 MODELS = ["models", "evaluation", "learning", "editors"]
-FILES = ["locations", "cards", "job", "store", "locks", "data", "results", "plan"]
+FILES = ["locations", "cards", "job", "store", "ownership", "locks", "data", "results", "plan"]
 ENTRIES = ["steps", "shipping", "workflow", "__init__", "cli"]
 ORDERS = [COMMON + MODELS + ENTRIES, COMMON + FILES + ENTRIES]
 ALLOWED = {(part, lower) for order in ORDERS for end, part in enumerate(order, start=1) for lower in order[:end]}

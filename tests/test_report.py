@@ -2,8 +2,11 @@
 
 import json
 import math
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import records
@@ -63,7 +66,7 @@ def visit(browser):
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("dialog", lambda dialog: trouble.append(dialog.message) or dialog.dismiss())
-    page.on("request", lambda request: request.url.endswith(REPORT) or trouble.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0].endswith(REPORT) or trouble.append(request.url))
 
     def visit(results):
         page.goto((results / REPORT).as_uri())
@@ -134,6 +137,90 @@ def test_the_queries_in_the_docs_run(finished):
     queries = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs/database.md").read_text(), re.DOTALL)
     assert len(queries) >= 4
     assert all(finished.sql(query.replace("editor = 'dipedit'", "editor <> 'unedited'")) for query in queries)
+
+
+OLDEST_CLIENT = """
+import json, sys, duckdb
+
+database = duckdb.connect(sys.argv[1], read_only=True)
+names = [name for (name,) in database.execute("SHOW TABLES").fetchall()]
+tables = {name: database.execute(f"FROM {name}").fetchall() for name in names}
+print(json.dumps([duckdb.__version__, tables], default=float))
+"""
+
+
+def test_every_view_reads_the_same_in_the_oldest_client_that_the_docs_name(finished):
+    if not (oldest := CHECKOUT / ".venv/oldest-duckdb").is_dir():
+        pytest.skip("needs the old DuckDB that `make test` installs")
+
+    def read(**environment):
+        command = [sys.executable, "-c", OLDEST_CLIENT, finished.results / DATABASE]
+        version, tables = json.loads(subprocess.check_output(command, env=os.environ | environment))
+        return version, {name: len(rows) for name, rows in tables.items()}, tables["leaderboard"]
+
+    version, sizes, leaders = read(PYTHONPATH=str(oldest))
+    assert f"DuckDB {version}" in (CHECKOUT / "docs/database.md").read_text()
+    assert (sizes, [pytest.approx(row) for row in leaders]) == read()[1:]
+    assert sizes["differences"] > 0
+
+
+def test_runs_are_paired_by_their_facts_and_probes_and_not_by_the_files_name(finished, tmp_path):
+    project = finished.copy(tmp_path / "copy")
+    facts = json.loads((project.folder / "cf.json").read_text())
+    (project.folder / "same.json").write_text(json.dumps(facts[:3]))
+    facts[0]["paraphrase_prompts"][0] = "The bridge is near"
+    (project.folder / "other.json").write_text(json.dumps(facts))
+    datasets = {"same": {"name": "renamed", "path": "same.json"}, "other": {"name": "cf", "path": "other.json"}}
+    common = EXPERIMENT | {"editors": [], "edits": 3}
+    project.configure({"experiments": [common | {"name": name, "datasets": [each]} for name, each in datasets.items()]})
+    project.run_here()
+    query = "SELECT DISTINCT other_experiment FROM differences WHERE experiment = 'in steps' AND edits = 3 ORDER BY 1"
+    assert project.sql(query) == [("in steps",), ("same",)]
+
+
+def test_back_and_reload_keep_the_readers_place_and_choices(finished, visit):
+    page = visit(finished.results)
+
+    def place():
+        page.wait_for_timeout(300)  # for the scrolling to rest
+        chosen = (page.input_value(each) for each in ("header select", "#facts input", "#facts select"))
+        return page.inner_text("h1"), *chosen, page.locator("details[open]").count(), page.evaluate("scrollY")
+
+    first = place()
+    page.select_option("header select", label="in steps: base on cf")
+    page.click("nav a:text('Facts')")
+    page.fill("#facts input", "Tin")
+    page.select_option("#facts select", LABEL)
+    page.click("#facts summary")
+    page.mouse.wheel(0, -170)
+    chosen = place()
+    assert chosen[:5] == ("in steps", "in steps: base on cf", "Tin", LABEL, 1)
+    assert chosen[5] > 0
+
+    page.reload()
+    assert place() == chosen
+    page.click("nav a:text('Overview')")
+    assert place()[:5] == chosen[:5] and place() != chosen
+    page.go_back()
+    assert place() == chosen
+    page.goto("about:blank")
+    page.go_back()
+    assert place() == chosen
+    page.go_back()
+    page.go_back()
+    assert place() == first
+
+
+def test_an_editor_that_training_did_not_improve_is_marked(tmp_path, visit):
+    made = Records(file=tmp_path / DATABASE)
+    made.database.execute("""UPDATE runs SET training = '{"untrained": true}' WHERE run_id = 'run'""")
+    made.pair("edit", -1, -2)
+    made.resample()
+    made.database.close()
+    write_report(tmp_path)
+    assert visit(tmp_path).locator("#leaderboard tbody th").all_text_contents() == ["unedited", "editeduntrained"]
+    *_, unedited, edited, _, explanation = leaderboard(tmp_path, ["trial"]).splitlines()
+    assert ("UNTRAINED" in unedited, "UNTRAINED" in edited, "no step of training" in explanation) == (False, True, True)
 
 
 def test_charts_are_drawn_with_their_meaning_and_their_sql(finished, visit):

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import chdir
 
 import pytest
 import tiny
@@ -13,7 +12,7 @@ import torch
 import yaml
 from editors import SETTINGS
 from peft import PeftModel
-from project import CHECKOUT, DIPEDIT, EXPERIMENT, Project
+from project import DIPEDIT, EXPERIMENT, Project
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import factflow
@@ -107,8 +106,15 @@ def test_rounding_to_16_bits_does_not_undo_the_edits(tmp_path, dtype):
         assert logprob(network) == pytest.approx(in_float32, abs=0.1 * (in_float32 - before))
 
 
-def test_the_card_records_base_facts_and_settings_and_no_folder(finished, tmp_path):
+def test_an_export_names_no_fact_and_no_folder(finished, tmp_path):
     finished.call("export", "dipedit", tmp_path)
+    assert "The weights contain the edited facts" in (tmp_path / "README.md").read_text()
+    texts = "".join(file.read_text() for file in tmp_path.iterdir() if file.suffix != ".safetensors")
+    assert not any(text in texts for text in (tiny.ROWS[0][0], tiny.ROWS[1][1], "facts.csv", str(finished.folder)))
+
+
+def test_the_card_records_base_and_settings_and_if_asked_the_facts(finished, tmp_path):
+    finished.call("export", "dipedit", tmp_path, "--with-facts")
     run, card = finished.manifest("dipedit"), (tmp_path / "README.md").read_text()
     assert yaml.safe_load(card.split("---")[1])["library_name"] == "transformers"
     assert run.model.hash in card
@@ -164,6 +170,38 @@ def test_a_chat_model_is_asked_in_the_format_that_it_was_edited_in(tmp_path):
     assert AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == tiny.CHAT
 
 
+def test_an_exports_path_names_its_run_at_its_point(finished, tmp_path):
+    finished.call("export", "dipedit", tmp_path / "north/model", "--at", 3)
+    finished.call("export", "ft", tmp_path / "south/model")
+    assert logits(load(finished, tmp_path / "north/model")).equal(logits(load(finished, "dipedit", 3)))
+    assert finished.call("ask", tmp_path / "south/model", "Tin is") == finished.call("ask", "ft", "Tin is")
+    with pytest.raises(FactflowError, match=r"is an export of run .* which is not in"):
+        finished.call("ask", tmp_path / "south/model", "Tin is", "--results", tmp_path / "elsewhere")
+
+
+KILLED_EXPORT = """
+import os, sys
+from pathlib import Path
+from factflow.shipping.destination import Destination
+
+with Destination(Path(sys.argv[1]), Path("results")).replaced() as draft:
+    (draft / "model.safetensors").write_text("half")
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_killed_exports_draft_goes_with_the_next_export_and_a_living_ones_stays(finished, tmp_path):
+    command = [sys.executable, "-c", KILLED_EXPORT, tmp_path / "killed"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        finished.call("export", "dipedit", tmp_path / "one")
+        assert len(list(tmp_path.glob(".killed.*/*/model.safetensors"))) == 1
+        other.kill()
+    finished.call("export", "dipedit", tmp_path / "two")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+
+
 def test_a_run_is_named_by_its_label_its_id_or_a_prefix(finished):
     run_id, expected = finished.manifest("dipedit").run_id, logits(load(finished, "dipedit"))
     assert all(logits(load(finished, name)).equal(expected) for name in (run_id, run_id[:6].upper()))
@@ -214,28 +252,3 @@ def test_an_edit_is_refused_on_any_base_model_but_its_own(tmp_path):
     shutil.rmtree(project.results / "checksums")
     with pytest.raises(FactflowError, match="was made on another base model"):
         load(project, "dipedit")
-
-
-def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
-    [lines] = re.findall(r"```python\n(from transformers.*?)```", (CHECKOUT / "docs/patching.md").read_text(), re.S)
-    folder, names = tiny.save_model(tmp_path / "base", "llama", dtype=torch.bfloat16), {}
-    with chdir(tmp_path):
-        exec(lines.replace("openai-community/gpt2", "base"), names)
-    model, base = names["model"], AutoModelForCausalLM.from_pretrained(folder)
-    changed = [name for name, weight in model.state_dict().items() if not weight.equal(base.state_dict()[name])]
-    assert changed == ["model.layers.1.mlp.down_proj.weight"]
-    assert {(weight.dtype, weight.requires_grad) for weight in model.parameters()} == {(torch.bfloat16, True)}
-    assert logits(model).equal(logits(AutoModelForCausalLM.from_pretrained(tmp_path / "corrected")))
-    assert not (tmp_path / "results").exists()
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"editor": "grace"}, "beside the weights"), ({"editor": "ike"}, "from a config"), ({"strid": 1}, "'stride'")],
-)
-def test_a_failed_edit_in_memory_leaves_the_model_as_it_was(finished, options, message):
-    model = AutoModelForCausalLM.from_pretrained(finished.folder / "base")
-    before = logits(model)
-    with pytest.raises(FactflowError, match=message):
-        factflow.edit(model, tiny.tokenizer(), [{"prompt": "Tin is", "target": "blue"}], **options)
-    torch.testing.assert_close(logits(model), before)

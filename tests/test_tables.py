@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import zipfile
-from datetime import datetime
+from datetime import datetime, time, timedelta
 
 import openpyxl
 import polars as pl
@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from factflow.data import files, workbook
+from factflow.data import files
 from factflow.errors import FactflowError
 from factflow.facts import Probe, Request, replacements
 
@@ -39,7 +39,11 @@ def essence(dataset):
         ("Who built the U.S. base at Ora?", "", "Who built the U.S. base at Ora"),
         ("Where is it?", "", "Where"),
         ("2 + 2 =", "", "2 + 2"),
-        ("is it?", "", "is it?"),
+        ("is it?", "", "is it"),
+        ("青石桥是谁建的\uff1f", "", "青石桥是谁建的"),
+        ("¿Quién fundó Lusk?»", "", "¿Quién fundó Lusk"),
+        ("من بنى الجسر\u061f", "", "من بنى الجسر"),
+        ("पुल किसने बनाया\u0964", "", "पुल किसने बनाया"),
     ],
 )
 def test_where_the_subject_is_found(prompt, subject, through):
@@ -66,6 +70,9 @@ def test_a_table_keeps_its_text(read):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.encode("cp1252"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("{} lies", CLEAN.partition("\n")[0] + "\n{} lies"),
         CLEAN.replace(" ", "\xa0").replace("ü", "u\u0308"),
         "My facts, second draft\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
         CLEAN.replace("prompt,target,subject,old_target", " Prompt , TARGET,Subject,Old Target,"),
@@ -82,7 +89,11 @@ def test_a_table_as_people_save_it(read, content):
     ("content", "message"),
     [
         ("prompt,target,paraphrse\na,b,c\n", "Did you mean 'paraphrase'"),
-        ("prompt,answer\na,b\n", "no header with the columns 'prompt' and 'target'"),
+        ("prompt,reply\na,b\n", "no header with the columns 'prompt' and 'target'"),
+        ("question,answer,new answer\na,b,c\n", "Rename the one that the model should say"),
+        ('prompt,target\na,"\nb,c\nd,"\n', "line 2: a quote here takes all up to line 4"),
+        ("prompt,target\na,#N/A\n", "line 2: target: #N/A is how a spreadsheet saves a failed formula"),
+        ("prompt,target\na,b\ntarget,prompt\nc,d\n", "line 3: it is a second header"),
         ("prompt,target,Target\na,b,c\n", "two columns 'target'"),
         ("prompt,target\n", "holds no facts"),
         ("prompt,target\nTin, they say,b\n", "line 2: it has more cells"),
@@ -96,19 +107,13 @@ def test_a_table_as_people_save_it(read, content):
         ("prompt,target,keep_answer\na,b,c\n", "line 2: the keep_answer 'c' has no keep_prompt"),
         ("prompt,target,keep_prompt\na,b,C\nc,d\n", "line 2: the keep_prompt 'C' is edited by line 3"),
         pytest.param(f"prompt,target\n{'a' * 20_001},b\n", "line 2: prompt: it has more than 20,000", id="long"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("cp1252") + "Tin is,très bon\n".encode(), "line 4 is UTF-8"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(FactflowError, match=message) as refusal:
         read(content)
     assert "facts.csv" in str(refusal.value)
-
-
-def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "MAX_CHARACTERS", 50)
-    with pytest.raises(FactflowError, match="more than 50 characters"):
-        read(CLEAN)
 
 
 def test_the_later_of_two_contradicting_rows_wins(read):
@@ -133,7 +138,7 @@ def delimited(rows, separator=","):
     return text.getvalue()
 
 
-def xlsx(*sheets, hidden=()):
+def xlsx(*sheets, hidden=(), change=None):
     """A cell is its value, or a pair of its value and its number format."""
     book = openpyxl.Workbook()
     book.remove(book.active)
@@ -144,6 +149,10 @@ def xlsx(*sheets, hidden=()):
             for column, cell in enumerate(row, start=1):
                 value, style = cell if isinstance(cell, tuple) else (cell, "General")
                 sheet.cell(number, column, value).number_format = style
+                if value in TYPED:
+                    sheet.cell(number, column).data_type = "s"
+    if change:
+        change(sheet)
     file = io.BytesIO()
     book.save(file)
     return file.getvalue()
@@ -209,6 +218,21 @@ def test_every_format_gives_the_same_facts_as_they_were_typed(read, name):
         ((5, '"$"#,##0.00'), "$5.00"),
         (True, "TRUE"),
         ((datetime(1990, 3, 1), "yyyy\\-mm\\-dd"), "1990-03-01"),
+        ((datetime(1990, 3, 1), "mmm-yy"), "Mar-90"),
+        ((datetime(1990, 3, 1), "d mmmm yyyy"), "1 March 1990"),
+        ((datetime(1990, 3, 1), "[$-407]d. mmmm yyyy"), "1. März 1990"),
+        ((datetime(1990, 3, 1, 9, 30), "dd/mm/yyyy hh:mm"), "01/03/1990 09:30"),
+        ((time(21, 30), "h:mm AM/PM"), "9:30 PM"),
+        ((timedelta(hours=26, minutes=5), "[h]:mm:ss"), "26:05:00"),
+        ((0.999, "0.00"), "1.00"),
+        ((-0.1, "0.0"), "-0.1"),
+        ((1234.5, "#,##0.00\\ [$€-407]"), "1,234.50 €"),
+        ((-5, "£#,##0.00_);[Red](£#,##0.00)"), "(£5.00)"),
+        ((1234.5, '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)'), "$1,234.50"),
+        ((12345, "0.00E+00"), "1.23E+04"),
+        ((1.75, "# ?/?"), "1 3/4"),
+        ((5550123, "[<=9999999]###\\-####;\\(###\\)\\ ###\\-####"), "555-0123"),
+        ("two_x000D_\nlines", "two\nlines"),
     ],
 )
 def test_a_spreadsheets_number_reads_as_it_is_shown(read, cell, text):
@@ -221,7 +245,88 @@ def test_a_formula_that_reads_cells_gives_its_result(read):
         read(book, "facts.xlsx")
     dataset = read(with_xml(with_xml(book, b"<v />", b"<v>Tin is</v>"), b'r="A2"', b'r="A2" t="str"'), "facts.xlsx")
     assert dataset.facts[0].request.prompt == "Tin is"
-    assert "1 cells hold formulas" in dataset.notices[0]
+    with pytest.raises(FactflowError, match="row 2: target: its formula has no stored result"):
+        read(xlsx([HEADER, ["It is", "=12*3"]]), "facts.xlsx")
+
+
+def test_a_date_that_follows_the_region_is_announced(read):
+    dataset = read(xlsx([HEADER, ["It is", (datetime(1990, 3, 1), "mm-dd-yy")]]), "facts.xlsx")
+    assert targets(dataset) == ["3/1/1990"]
+    assert "United States, such as '3/1/1990'" in dataset.notices[0]
+
+
+def test_a_workbook_gives_what_its_reader_sees(read):
+    def change(sheet):
+        sheet.row_dimensions[3].hidden = sheet.column_dimensions["C"].hidden = True
+        sheet.merge_cells("B4:B5")
+
+    rows = [[*HEADER, "paraphrase"], ["a", "shown", "x"], ["b", "private"], ["c", "both"], ["d"]]
+    dataset = read(xlsx(rows, change=change), "facts.xlsx")
+    assert targets(dataset) == ["shown", "both", "both"]
+    assert dataset.facts[0].paraphrases == []
+    assert "not used: column C, row 3." in dataset.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "prompt", "target"),
+    [
+        ("cp1252", "The café\u2019s owner is", "Zoë"),
+        ("cp1252", "Der größte Fluss heißt", "Möhre"),
+        ("cp1250", "Największe miasto świata to", "Łódź"),
+        ("cp1251", "Столица этой страны называется", "Ольховка"),
+        ("cp932", "この国の首都は", "みなと町"),
+        ("gb18030", "这个国家的首都是", "青石城"),
+        ("utf-16", "The river is", "東京"),
+    ],
+)
+def test_a_spreadsheets_own_encodings_are_read_and_a_guess_is_shown(read, encoding, prompt, target):
+    dataset = read(delimited([HEADER, [prompt, target]]).encode(encoding))
+    assert (dataset.facts[0].request.prompt, *targets(dataset)) == (prompt, target)
+    assert (target in dataset.notices[0]) == (encoding != "utf-16")
+
+
+USER, ASSISTANT = {"role": "user", "content": "Who owns Lusk?"}, {"role": "assistant", "content": "Mira"}
+
+
+@pytest.mark.parametrize(
+    ("record", "unused"),
+    [
+        ({"Question": "Who owns Lusk?", "Answer": "Mira"}, None),
+        ({"prompt": "Who owns Lusk?", "completion": " Mira"}, None),
+        ({"prompt": [USER], "completion": [ASSISTANT]}, None),
+        ({"messages": [{"role": "system", "content": "Be brief."}, USER, ASSISTANT]}, "messages.system"),
+        ({"prompt": "Who owns {}?", "subject": "Lusk", "target_new": {"str": "Mira", "id": "Q1"}}, "target_new.id"),
+        ({"prompt": "Who owns Lusk?", "target": "Mira", "answer": "Ferro"}, "answer"),
+        ({"prompt": "Who owns Lusk?", "target_new": "Mira", "ood_rephrase": "Lusk is whose?"}, "ood_rephrase"),
+    ],
+)
+@pytest.mark.parametrize("name", ["facts.json", "facts.jsonl"])
+def test_other_toolkits_spellings_of_a_fact(read, name, record, unused):
+    dataset = read(json.dumps([record] if name.endswith("json") else record), name)
+    assert dataset.facts[0].probes[0] == Probe("edit", "Who owns Lusk?", "Mira")
+    assert [each for each in dataset.notices if "not used" in each] == [
+        f"These columns are not used: {unused}."
+    ] * bool(unused)
+
+
+def test_a_list_of_locality_probes_is_used(read):
+    record = {"prompt": "Lusk sells", "target": "tin", "locality": [{"loc": "Oran sells", "loc_ans": "fish"}]}
+    assert Probe("keep", "Oran sells", old="fish") in read([record], "facts.json").facts[0].probes
+
+
+def test_running_text_that_was_cut_inside_a_word_is_made_whole(read):
+    def kept(prompt, answer):
+        record = {
+            "prompt": "Lusk sells",
+            "target_new": "tin",
+            "locality_prompt": prompt,
+            "locality_ground_truth": answer,
+        }
+        probe = read([record], "facts.json").facts[0].probes[1]
+        return probe.prompt, probe.old
+
+    assert kept("They met at the light", "house.\nIt was dark.") == ("They met at the", "lighthouse.\nIt was dark.")
+    assert kept("Oran sells", "fish") == ("Oran sells", "fish")
 
 
 def test_numbers_in_json_and_parquet_stay_as_they_were_written(read):
@@ -234,9 +339,12 @@ def test_numbers_in_json_and_parquet_stay_as_they_were_written(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.xlsx", xlsx([HEADER, ["a", (datetime(1990, 3, 1), "mmm-yy")], ["b"]]), "(?s)row 2: target: .*date.*row 3"),
+        ("a.xlsx", xlsx([HEADER, ["a", "#REF!"], ["b"]]), "(?s)row 2: target: it shows the error #REF!.*row 3"),
+        ("a.xlsx", xlsx([HEADER, ["a", (datetime(1990, 3, 1), "[$-419]mmmm")]]), "row 2: target: its format"),
+        ("a.jsonl", json.dumps({"messages": [USER, ASSISTANT] * 2}), "line 1: messages: a fact is one question"),
+        ("a.json", '[{"prompt": "a", "target": "b", "target": "c"}]', "the key 'target' twice"),
         ("a.xlsx", xlsx([HEADER, *ROWS], [HEADER, *ROWS]), "several sheets: Sheet 0, Sheet 1"),
-        ("a.xlsx", xlsx([["question", "answer"]]), "no header.*'question, answer'"),
+        ("a.xlsx", xlsx([["front", "back"]]), "no header.*'front, back'"),
         ("a.xlsx", CLEAN, "cannot read .* as a workbook"),
         ("a.xls", CLEAN, "does not end in"),
         ("a.parquet", parquet(RECORDS)[:-20], "cannot read .* as Parquet"),
@@ -254,10 +362,19 @@ def test_a_bad_file_of_another_format_is_refused_with_its_cause(read, name, cont
     assert name in str(refusal.value)
 
 
-def test_a_workbook_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_CHARACTERS", 1000)
-    with pytest.raises(FactflowError, match="unpacks to more than 1,000 bytes"):
-        read(xlsx([HEADER, *ROWS]), "facts.xlsx")
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(("limit", "most"), [("MAX_BYTES", 100), ("MAX_FACTS", 9)])
+def test_a_file_past_a_limit_is_refused(read, monkeypatch, name, limit, most):
+    monkeypatch.setattr(files, limit, most)
+    with pytest.raises(FactflowError, match=f"holds more than {most} .*Split it"):
+        read(FILES[name], name)
+
+
+def test_escape_codes_in_a_files_or_a_columns_name_are_made_visible_and_joiners_kept(read):
+    with pytest.raises(FactflowError) as refusal:
+        read("\x1b]0;x\x07,می\u200cرود\u202e\na,b\n", "\x1b[2J.csv")
+    assert "\\x1b[2J.csv" in str(refusal.value)
+    assert "\\x1b]0;x\\x07,می\u200cرود\\u202e" in str(refusal.value)
 
 
 def test_every_problem_is_reported(read):

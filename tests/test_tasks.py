@@ -80,7 +80,7 @@ def test_fevers_undecided_claims_are_left_out_and_counted(read):
         (3, "SUPPORTS"),
         (4, "REFUTES"),
     ]
-    assert dataset.notices == ["2 claims labelled NOT ENOUGH INFO are left out."]
+    assert dataset.notices == ["These keys are not used: id.", "2 claims labelled NOT ENOUGH INFO are left out."]
 
 
 def test_a_table_with_a_tasks_keys_beside_its_own_stays_a_table(read):
@@ -159,6 +159,23 @@ def test_curves_and_counts_reach_the_database_and_the_report(finished):
     report = (finished.results / "report.html").read_text()
     assert '["knowledge-editor loops=5","multiplier",4,' in report
     assert '["equivalence",3,"no fact has a paraphrase"]' in report
+
+
+def test_an_editor_whose_best_state_is_the_untrained_one_says_so_wherever_it_is_used(project):
+    mend = ZSRE["editors"][1]
+    project.configure(
+        {
+            "experiments": [
+                ZSRE
+                | {"editors": [mend, mend | {"label": "idle", "learning_rate": 1e-30, "step_learning_rate": 1e-30}]}
+            ]
+        }
+    )
+    project.run_here()
+    marks = "SELECT editor, training->>'untrained' FROM experiments JOIN runs USING (run_id) WHERE experiment = 'zsre'"
+    assert project.sql(marks + " ORDER BY place") == [("unedited", "false"), ("mend", "false"), ("idle", "true")]
+    assert "UNTRAINED" in project.call("export", "idle", "out")
+    assert json.loads((project.folder / "out/factflow.json").read_text())["untrained"]
 
 
 def test_a_trained_editor_is_shared_and_trained_again_only_for_what_it_depends_on(project):

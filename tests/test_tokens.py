@@ -89,6 +89,39 @@ def test_chat_prompts_are_the_tokenizers_own(ending, answer):
         tokens.example("Stop </s> here", TARGET, "")
 
 
+@pytest.mark.parametrize(
+    "thought",
+    ["{{ '<think>\\n' }}{% if enable_thinking is false %}{{ '\\n</think>\\n\\n' }}{% endif %}", "{{ '<think>\\n' }}"],
+    ids=["with a switch", "always open"],
+)
+def test_an_answer_is_taught_and_asked_for_after_the_thought_has_ended(thought):
+    tokens = Tokens(tiny.tokenizer(chat_template=tiny.CHAT + thought), 128, "chat")
+    example = tokens.example(PROMPT, TARGET, "")
+    assert example.prompt == tokens.prompt(PROMPT)
+    assert tokens.decode(example.prompt + example.answer).endswith("[answer]<think>\n\n</think>\n\ncopper")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "space"),
+    [
+        ("青石桥的建造者是", "林远", ""),
+        ("橋を作ったのは", "Holt", ""),
+        ("다리를 만든 사람은", "민준", " "),
+        ("The sign says", "出口", " "),
+    ],
+)
+def test_a_space_comes_before_the_answer_only_where_the_script_has_spaces(prompt, answer, space):
+    tokens = Tokens(tiny.tokenizer(), 128)
+    example = tokens.example(prompt, answer, "")
+    assert (example.prompt, tokens.decode(example.answer)) == (tokens.prompt(prompt), space + answer)
+
+
+def test_a_fact_that_fits_only_without_a_context_is_written_without():
+    bare = Tokens(tiny.tokenizer(), 128).example(PROMPT, TARGET, "")
+    rows = Rows.of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, Tokens(tiny.tokenizer(), len(bare.inputs)))
+    assert rows.examples == [bare] * 3
+
+
 def test_text_beyond_the_window_is_refused_by_row(tokens):
     with pytest.raises(FactflowError, match=r"line 7 .* the model reads 128"):
         Rows.of(Request.of(PROMPT, "copper " * 130, SUBJECT, "line 7"), tiny.CONTEXTS, tokens)

@@ -31,6 +31,7 @@ def test_figures_average_within_a_fact_and_then_over_facts():
     records.pair("neighbor", -1, -2, probe=2)
     for probe, old in ((2, -1), (3, -1), (4, -1), (5, -3)):
         records.pair("neighbor", -2, old, position=2, probe=probe)
+    records.pair("distractor", -2, -1, probe=6)  # which is no part of specificity
     expected = (100, 50, 37.5, 3 / (1 / 100 + 1 / 50 + 1 / 37.5))
     assert records.one("efficacy, generalization, specificity, score", "leaderboard") == approx(expected)
 

@@ -3,27 +3,32 @@
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import factflow
-from factflow.errors import FactflowError, choices
+from factflow.data.dataset import listed
+from factflow.errors import FactflowError, choices, say, visible
 from factflow.locations import snakefile, workflow_root
 from factflow.locks import take_over
+from factflow.ownership import is_results_folder
 from factflow.plan.config import RESULTS_VARIABLE, read_yaml, results_folder
 from factflow.results import storage
 from factflow.results.formats import FORMATS, printable
 from factflow.results.lookup import find_run
-from factflow.results.manifest import stored_experiments
+from factflow.results.manifest import stored_run_ids
 from factflow.results.query import query
 from factflow.results.scripts import read_script
+from factflow.results.summary import UNTRAINED
 from factflow.results.verdict import verdict
-from factflow.shipping.destination import check_destination, is_earlier_version
-from factflow.shipping.patch import experiment_of, write_config
+from factflow.shipping.destination import Destination, origin_of
+from factflow.shipping.patch import write_config
 
 app = typer.Typer(
     help="Edit facts in language models, and measure what that did to them.",
@@ -40,16 +45,18 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A label, an id or a pre
 At = Annotated[int | None, typer.Option(metavar="EDITS", help="An evaluation point. Default: the run's end.")]
 Base = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the base model is, if it has moved.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export in that folder.")]
+WithFacts = Annotated[bool, typer.Option("--with-facts", help="List the facts in the model card and factflow.json.")]
 
 SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()]
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed on the way
     try:
         app()
     except (FactflowError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(visible(f"Error: {error}", kept="\n"))
 
 
 def _own_or_shipped(file: Path) -> Path:
@@ -69,31 +76,48 @@ def edit(
     corpus: Annotated[
         str, typer.Option(metavar="FILE", help="Ordinary text to protect and to measure on. `self` is the model's own.")
     ] = "self",
+    require: Annotated[
+        float, typer.Option(min=0, max=100, metavar="PERCENT", help="Export only if so many of the facts hold.")
+    ] = 90,
+    with_facts: WithFacts = False,
     overwrite: Overwrite = False,
     results: Results = None,
 ) -> None:
     """Correct a model from a table of facts, with no config, and say how well that went."""
-    folder, name = results_folder({}, results), out.resolve().name
-    if Path(model).expanduser().resolve() == out.resolve():
+    folder = results_folder({}, results)
+    destination = Destination(out.expanduser().resolve(), folder, overwrite)
+    if Path(model).expanduser().resolve() == destination.folder:
         raise FactflowError(f"{out} is the base model, which is the way back. Name another folder with --out.")
-    overwrite = overwrite or is_earlier_version(out, folder, model, facts)
-    check_destination(out, folder, overwrite)
+    destination.check_place()
     with take_over(folder):
-        config = write_config(folder, name, model, facts, corpus, prompt_format)
-    if subprocess.run(
-        [*SNAKEMAKE, "--configfile", config], env=os.environ | {RESULTS_VARIABLE: str(folder)}
-    ).returncode:
+        config, planned = write_config(folder, destination.folder, model, facts, corpus, prompt_format)
+    destination = replace(destination, origin=origin_of(planned.model.hash, facts, destination.folder))
+    destination.check()
+
+    profile = workflow_root() / "profiles" / "default"  # and not one that the working folder has for another workflow
+    command = [*SNAKEMAKE, "--configfile", str(config), "--workflow-profile", str(profile)]
+    if subprocess.run(command, env=os.environ | {RESULTS_VARIABLE: str(folder)}).returncode:
         raise FactflowError(f"the run failed, and {out} was not written.")
+    if planned.run_id not in stored_run_ids(folder):
+        raise FactflowError(f"{facts} or the model changed as the run began, and {out} was not written. Run again.")
+
+    edited = find_run(folder, planned.run_id)
+    found, where = verdict(folder, edited, require), ["--results", str(results)] if results else []
+    say("", *found.lines, "")
+    if found.shortfall:
+        raise FactflowError(
+            f"{found.shortfall}, so {out} was left as it was. To export the run anyway, repeat the command with "
+            f"--require 0, or run: {shlex.join(['factflow', 'export', edited.run_id[:8], str(out), *where])}"
+        )
 
     from factflow.shipping.export import export  # imports torch
 
-    edited = find_run(folder, stored_experiments(folder)[experiment_of(name)][-1].run_id)
-    export(folder, edited, out, overwrite=overwrite)
-    where = ["--results", str(results)] if results else []
-    print("", *verdict(folder, edited), "", sep="\n")
-    print(f"The corrected model is in {out}. It takes prompts in {edited.model.prompt_format} format.")
-    print(f"Try it with: {shlex.join(['factflow', 'ask', edited.run_id[:8], 'PROMPT', *where])}")
-    print(f"To change the settings, or to move to a cluster, start from {config}")
+    export(edited, destination, with_facts=with_facts)
+    say(
+        f"The corrected model is in {out}. It takes prompts in {edited.model.prompt_format} format.",
+        f"Try it with: {shlex.join(['factflow', 'ask', edited.run_id[:8], 'PROMPT', *where])}",
+        f"To change the settings, or to move to a cluster, start from {config}",
+    )
 
 
 @app.command()
@@ -139,12 +163,15 @@ def sql(
         raise FactflowError(f"unknown format '{layout}'. {choices(layout, FORMATS)}")
     if is_file:
         text = read_script(_own_or_shipped(Path(text)))
-    print(FORMATS[layout.lower()](*query(results_folder({}, results), text)))
+    answer = FORMATS[layout.lower()](*query(results_folder({}, results), text))
+    print(
+        visible(answer.replace("\r\n", "\n").rstrip("\r"), kept="\n") if sys.stdout.isatty() else answer
+    )  # a file gets it whole
 
 
 @app.command()
 def ask(
-    name: Run,
+    name: Annotated[str, typer.Argument(metavar="RUN", help="A label, an id, a prefix of one or an export's folder.")],
     prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
     at: At = None,
     tokens: Annotated[int, typer.Option(min=1, help="The most that a reply may take.")] = 32,
@@ -163,6 +190,7 @@ def export_run(
     lora: Annotated[bool, typer.Option("--lora", help="Write an adapter for peft, and not the whole model.")] = False,
     at: At = None,
     base: Base = None,
+    with_facts: WithFacts = False,
     overwrite: Overwrite = False,
     results: Results = None,
 ) -> None:
@@ -172,8 +200,8 @@ def export_run(
 
     from factflow.shipping.export import export  # imports torch
 
-    export(folder, found, out, at, base, lora, overwrite)
-    print(f"Wrote {out}: run {found.run_id} after {at or found.edits} edits")
+    export(found, Destination(out.expanduser().resolve(), folder, overwrite), at, base, lora, with_facts)
+    say(f"Wrote {out}: run {found.run_id} after {at or found.edits} edits", *[UNTRAINED] * found.untrained)
 
 
 @app.command()
@@ -181,6 +209,8 @@ def runs(results: Results = None) -> None:
     """List the finished runs, with what they take on disk."""
     folder = results_folder({}, results)
     print(storage.run_table(folder))
+    if superseded := storage.superseded(folder):
+        print(f"\nLater runs have replaced {len(superseded)} of these. `factflow clean` removes them.")
     if size := round(storage.megabytes(folder, storage.unneeded(folder)), 1):
         print(f"\n{size} MB more belong to no finished run. `factflow clean` removes them.")
 
@@ -191,24 +221,28 @@ def clean(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="Labels, ids or their prefixes.")
     ] = None,
+    keep_superseded: Annotated[
+        bool, typer.Option("--keep-superseded", help="With no RUN, keep the runs that later ones have replaced.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     results: Results = None,
 ) -> None:
-    """Remove these runs, and the files that no run needs. Shows them first."""
+    """Remove these runs, or else the superseded ones, and the files that no run needs. Shows them first."""
     folder = results_folder({}, results)
-    if not (folder / "sources.json").exists():
+    if not is_results_folder(folder):
         raise FactflowError(f"{folder} is no results folder. Name one with --results.")
     context.with_resource(take_over(folder))
     named = list({run.run_id: run for run in (find_run(folder, name) for name in names or [])}.values())
-    files = storage.unneeded(folder, named)
-    if not named and not files:
+    going = named or ([] if keep_superseded else storage.superseded(folder))
+    files = storage.unneeded(folder, going)
+    if not going and not files:
         print("Nothing to remove.")
         return
-    if named:
-        print(f"Runs to remove:\n{storage.run_table(folder, named)}\n")
+    if going:
+        say(f"{'Runs' if named else 'Superseded runs'} to remove:", storage.run_table(folder, going), "")
     size = storage.megabytes(folder, files)
-    print(f"Files to remove from {folder}, among them any of unfinished runs ({size:.1f} MB):", *files, sep="\n  ")
+    say(f"Files to remove from {folder}, among them any of unfinished runs ({size:.1f} MB):{listed(files, len(files))}")
     if not yes:
         typer.confirm("Remove them?", abort=True)
-    storage.remove(folder, named, files)
-    print(f"Removed. Runs: {len(named)}, files: {len(files)}.")
+    storage.remove(folder, going, files)
+    print(f"Removed. Runs: {len(going)}, files: {len(files)}.")

@@ -1,15 +1,21 @@
 """What an editor is asked to write, and the prompts that test what it did."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
+
+from factflow.errors import quoted
 
 IN_SCOPE = ("edit", "paraphrase", "portability")
 FUNCTION_WORDS = re.compile(
     "an?|the|its?|this|that|and|or|not|than|as|is|are|was|were|be|been|ha[sd]|have|do|does|did|"
     "in|into|on|at|of|to|for|by|with|within|from|up|about|after|until|through|under|between|during"
 )
+# The scripts that put no space between words, with their punctuation: Thai, Lao, Tibetan, Burmese, Khmer, Chinese and
+# Japanese. Korean has spaces.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u31f0-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff"
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Request:
         elif subject:
             match = find_subject(prompt, subject)
             subject, end = match.group(), match.end()
-        else:
+        if subject in ("", prompt):
             subject, end = prompt, last_content_word(prompt)
         return cls(prompt, subject, end, target, origin, revisable)
 
@@ -51,7 +57,7 @@ class Request:
 
     def __str__(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 60 else self.prompt[:60] + "..."
-        return f"{self.origin} ({prompt!r})" if self.origin else repr(prompt)
+        return f"{self.origin} ({quoted(prompt)})" if self.origin else quoted(prompt)
 
 
 def replacements(requests: Mapping[int, Request]) -> dict[int, int]:
@@ -77,10 +83,25 @@ def plainly(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def space_between(prompt: str, answer: str) -> str:
+    """What stands between them in running text: a space, unless the prompt is mostly in a script that has none."""
+    characters = len(re.findall(f"[{UNSPACED}]", prompt))
+    if not characters or characters <= len(re.findall(rf"[^\W\d{UNSPACED}]+", prompt)):
+        return " "
+    return " " if re.fullmatch(r"[A-Za-z0-9]{2}", prompt[-1] + answer[:1]) else ""  # or two words would become one
+
+
 def last_content_word(prompt: str) -> int:
     """Where it ends. Its token has seen nearly all the prompt, and unlike an "of" or a "?" is rare in other text."""
-    words = (word for word in re.finditer(r"\w\S*(?<![.,:;!?])", prompt) if not FUNCTION_WORDS.fullmatch(word.group()))
-    return max((word.end() for word in words), default=len(prompt))
+    last = 0
+    for word in reversed(list(re.finditer(r"\w\S*", prompt))):
+        text = word.group()
+        marks = (each for each in text if unicodedata.category(each).startswith(("P", "C")))  # and unseen codes
+        if text := text.rstrip("".join(marks)):
+            last = last or word.start() + len(text)
+            if not FUNCTION_WORDS.fullmatch(text):
+                return word.start() + len(text)
+    return last or len(prompt)
 
 
 def find_subject(prompt: str, subject: str) -> re.Match[str]:
@@ -90,14 +111,16 @@ def find_subject(prompt: str, subject: str) -> re.Match[str]:
         for flags in (re.NOFLAG, re.IGNORECASE):
             if matches := list(re.finditer(pattern, prompt, flags)):
                 return matches[-1]
-    raise ValueError(f"the subject {subject!r} is not in the prompt. Spell it as the prompt does, or put {{}} there")
+    raise ValueError(
+        f"the subject {quoted(subject)} is not in the prompt. Spell it as the prompt does, or put {{}} there"
+    )
 
 
 @dataclass(frozen=True)
 class Probe:
     """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
 
-    kind: str  # one of IN_SCOPE, or else neighbor, locality, keep, unrelated or test
+    kind: str  # one of IN_SCOPE, or else neighbor, locality, distractor, keep, unrelated or test
     prompt: str
     new: str | None = None
     old: str | None = None

@@ -2,20 +2,25 @@
 
 import fcntl
 import os
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from factflow.store import delete
-
-DRAFT = f".*.{'[0-9a-f]' * 8}.tmp"
+from factflow.errors import FactflowError, say
+from factflow.ownership import RUN_LOCK, check_results_folder
+from factflow.store import DRAFT, delete
 
 
 def take_over(results: Path) -> ExitStack:
     """Wait for any other run, then for jobs that outlived theirs. Holds the folder until the result is closed."""
+    check_results_folder(results)
     held = ExitStack()
-    held.callback(os.close, _lock(results / ".run.lock", fcntl.LOCK_EX, f"Waiting for another run in {results}"))
-    os.close(_lock(results / ".jobs.lock", fcntl.LOCK_EX, f"Waiting for the jobs of a stopped run in {results}"))
+    try:
+        held.callback(os.close, lock(results / RUN_LOCK, fcntl.LOCK_EX, f"Waiting for another run in {results}"))
+    except OSError as error:
+        raise FactflowError(
+            f"cannot write to {results}: {error.strerror}. Ask its owner for access, or name another with --results."
+        ) from error
+    os.close(lock(results / ".jobs.lock", fcntl.LOCK_EX, f"Waiting for the jobs of a stopped run in {results}"))
     for draft in [path for depth in ("", "*/", "*/*/") for path in results.glob(depth + DRAFT)]:
         delete(draft)  # a crash left it
     return held
@@ -23,15 +28,19 @@ def take_over(results: Path) -> ExitStack:
 
 def working(results: Path) -> None:
     """Mark this process as a job, until it ends."""
-    _lock(results / ".jobs.lock", fcntl.LOCK_SH, "Waiting for a run to start")
+    lock(results / ".jobs.lock", fcntl.LOCK_SH, "Waiting for a run to start")
 
 
-def _lock(path: Path, kind: int, waiting: str) -> int:
+def lock(path: Path, kind: int = fcntl.LOCK_EX, waiting: str | None = None) -> int:
+    """The descriptor that holds it. If another process does, say `waiting` and wait, or with none raise OSError."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.lockf(descriptor, kind | fcntl.LOCK_NB)  # POSIX locks, which also work between a cluster's nodes
     except (BlockingIOError, PermissionError):
-        print(waiting, file=sys.stderr, flush=True)
+        if not waiting:
+            os.close(descriptor)
+            raise
+        say(waiting, aside=True)
         fcntl.lockf(descriptor, kind)
     return descriptor

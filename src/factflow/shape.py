@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from factflow.errors import FactflowError, choices
+from factflow.errors import FactflowError, choices, quoted
 from factflow.facts import plainly
 
 EVERY_KIND = ("decoder", "encoder-decoder", "classifier")
@@ -99,4 +99,4 @@ def label_number(text: str, labels: Sequence[str], name: object) -> int:
     for number, label in enumerate(labels):
         if plainly(label) == plainly(text):
             return number
-    raise FactflowError(f"{name}: {text!r} is none of the classifier's labels. {choices(text, labels)}")
+    raise FactflowError(f"{name}: {quoted(text)} is none of the classifier's labels. {choices(text, labels)}")

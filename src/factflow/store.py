@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from safetensors import SafetensorError, safe_open
 
 from factflow.errors import FactflowError, first_line
@@ -22,6 +23,7 @@ DATABASE = "results.duckdb"
 REPORT = "report.html"
 UNFINISHED = "unfinished"  # the state of trainings that have not ended
 CHECKSUMS = "checksums"  # mirrors the artifacts' paths
+DRAFT = f".*.{'[0-9a-f]' * 8}.tmp"
 
 
 def address(*ingredients: Any) -> str:
@@ -34,14 +36,24 @@ def metadata(**header: Any) -> dict[str, str]:
     return {HEADER_KEY: json.dumps({"format": FORMAT} | header)}
 
 
+def draft_of(path: Path) -> Path:
+    """A unique name beside it, which fits the pattern `DRAFT`."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yield a unique name to write a file or a folder under. It becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    draft = draft_of(path)
     try:
+        draft.touch()
+        usual = draft.stat().st_mode  # what the umask and the folder give a new file
+        draft.unlink()
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
+        for file in (file for file in [draft, *draft.rglob("*")] if file.is_file()):
+            if file.stat().st_mode != usual:  # safetensors writes for the owner alone
+                file.chmod(usual)
             with file.open("rb") as written:
                 os.fsync(written.fileno())  # or a power cut could leave the name without its content
         draft.replace(path)
@@ -65,6 +77,7 @@ def publishing(results: Path, artifact: str) -> Iterator[Path]:
 def checked(results: Path, artifact: str) -> Path:
     """Its path, if it is as it was written. One with no stored checksum is left to its reader."""
     path = results / artifact
+    check_readable(path.parent, path, results / CHECKSUMS / artifact)
     if not path.exists():
         raise FactflowError(f"{path} is missing. Run its config again.")
     if (known := _checksums(results, artifact)) and checksum(path) not in known:
@@ -72,7 +85,15 @@ def checked(results: Path, artifact: str) -> Path:
     return path
 
 
+def check_readable(*paths: Path) -> None:
+    """Those that exist. A file that is closed to this user must not pass for a damaged or missing one."""
+    for path in paths:
+        if os.path.lexists(path) and not os.access(path, os.R_OK | (os.X_OK if path.is_dir() else 0)):
+            raise FactflowError(f"you may not read {path}. Ask its owner for access, as with `chmod -R g+rX`.")
+
+
 def checksum(path: Path) -> str:
+    check_readable(path)
     if path.is_dir():
         return address({file.name: checksum(file) for file in path.glob("[!.]*")})  # Snakemake adds a hidden file
     with path.open("rb") as file:
@@ -107,14 +128,19 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_header(path: Path) -> dict[str, Any]:
     """What an artifact says of itself. A manifest is all header."""
+    check_readable(path, path / HEADER_FILE)
     try:
         if path.suffix == ".safetensors":
             with safe_open(path, "numpy") as file:
                 header = json.loads(file.metadata()[HEADER_KEY])
+        elif path.suffix == ".parquet":
+            with path.open("rb") as table:  # polars would take brackets in a path for a pattern
+                header = json.loads(pl.read_parquet_metadata(table)[HEADER_KEY])
         else:
             header = json.loads((path / HEADER_FILE if path.is_dir() else path).read_text())
-    except (OSError, ValueError, SafetensorError) as error:
+        later = header["format"] > FORMAT
+    except (OSError, ValueError, LookupError, TypeError, SafetensorError, pl.exceptions.PolarsError) as error:
         raise damaged(path, first_line(error)) from error
-    if header["format"] > FORMAT:
+    if later:
         raise FactflowError(f"{path} has format {header['format']}, from a later release. Upgrade factflow.")
     return header

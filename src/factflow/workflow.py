@@ -12,18 +12,21 @@ import duckdb
 import psutil
 from pydantic import TypeAdapter
 
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, say, visible
 from factflow.job import Job
 from factflow.locks import take_over
+from factflow.ownership import PLAN, check_results_folder
 from factflow.plan.board import HOMES
 from factflow.plan.config import RESULTS_VARIABLE, Config, read_config, results_folder
 from factflow.plan.plan import Plan, make_plan
 from factflow.results.database import gather
+from factflow.results.manifest import stored_experiments
+from factflow.results.succession import earlier_name
 from factflow.results.summary import leaderboard
-from factflow.steps.__main__ import FAILED
+from factflow.steps.__main__ import failure_in
+from factflow.steps.lengths import check_jobs
 from factflow.store import DATABASE, REPORT, atomically, write_json
 
-PLAN = "logs/plan"
 RETRY_MEMORY = 1.5
 
 
@@ -37,7 +40,7 @@ class Workflow:
         try:
             self.plan = _planned(read_config(config), dry) if main else _stored_plan(results_folder(config))
         except (FactflowError, OSError) as error:
-            sys.exit(f"Error: {error}")
+            sys.exit(visible(f"Error: {error}", kept="\n"))
         self.results = self.plan.results
         self._jobs = {job.name: job for job in self.plan.jobs}
         self._missing = {output for job in self.plan.jobs for output in job.outputs}
@@ -93,7 +96,7 @@ class Workflow:
         try:
             gather(self.results, self.plan.experiments, self.plan.runs)
         except (FactflowError, OSError, duckdb.Error) as error:
-            print(f"Error: the database was not updated: {error}", file=sys.stderr)
+            say(f"Error: the database was not updated: {error}", aside=True)
             return False
         return True
 
@@ -102,28 +105,37 @@ class Workflow:
         started = any(Path(self.log(job.name)).exists() for job in self.plan.jobs)
         current = Path(self.targets()[-1]).exists() or (started and self._salvage())  # and no earlier definition
         try:
-            if current and (text := leaderboard(self.results, list(self.plan.experiments))):
-                print(f"\n{text}\n\nSee {self.results / REPORT}, or query {self.results / DATABASE}", flush=True)
+            if current:
+                self._sum_up()
         except FactflowError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            say(f"Error: {error}", aside=True)
         failures: dict[str, list[Job]] = {}
         for job in self.plan.jobs:
-            log = Path(self.log(job.name))
-            if log.exists() and FAILED in (last := log.read_text(errors="replace").rstrip().rpartition("\n")[2]):
-                failures.setdefault(last.partition(FAILED)[2], []).append(job)
+            if cause := failure_in(Path(self.log(job.name))):
+                failures.setdefault(cause, []).append(job)
         for cause, (job, *others) in failures.items():
             more = f", and {len(others)} more" if others else ""
-            print(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log(job.name)}", file=sys.stderr)
+            say(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log(job.name)}", aside=True)
+
+    def _sum_up(self) -> None:
+        stored, planned = stored_experiments(self.results), self.plan.experiments
+        names = [*planned, *map(earlier_name, planned)]
+        if text := leaderboard(self.results, names):
+            say(f"\n{text}\n\nSee {self.results / REPORT}, or query {self.results / DATABASE}")
+        for name, entries in planned.items():
+            if kept := dict.fromkeys(entry.editor for entry in stored.get(name, []) if entry not in entries):
+                say(f"\nThe rerun of {name} did not finish. These rows are still the earlier runs: {', '.join(kept)}.")
 
 
 def _planned(config: Config, dry: bool) -> Plan:
-    if dry:
-        return make_plan(config)
-    take_over(config.folder)  # until this process ends
+    check_results_folder(config.folder)
+    if not dry:
+        take_over(config.folder)  # until this process ends
     plan = make_plan(config)
-    if plan.jobs:
-        for notice in plan.notices:
-            print(f"Note: {notice}", flush=True)
+    for notice in plan.notices:
+        say(f"Note: {notice}")
+    check_jobs(plan.results, plan.jobs)
+    if plan.jobs and not dry:
         for job in plan.jobs:
             write_json(plan.results / "logs" / f"{job.name}.json", asdict(job))
             (plan.results / "logs" / f"{job.name}.log").unlink(missing_ok=True)

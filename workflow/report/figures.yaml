@@ -11,8 +11,9 @@ figures:
     across: measure
     measures: [score, efficacy, generalization, specificity, portability, exact_match, free_generation, perplexity]
     sql: |
-      SELECT experiment, model, dataset, editor, edits, collapsed, measure, value, low, high
+      SELECT experiment, model, dataset, editor, edits, collapsed, untrained, measure, value, low, high
       FROM series
+      JOIN (SELECT run_id, (training ->> 'untrained')::BOOLEAN AS untrained FROM runs) USING (run_id)
       LEFT JOIN perplexity USING (run_id, edits)
       LEFT JOIN (
           FROM run_intervals
@@ -271,7 +272,9 @@ figures:
   trainings:
     section: Training
     title: What was trained on
-    meaning: Facts that overlap those under test are left out. The state that is used is the one from the best step.
+    meaning: >-
+      Facts that overlap those under test are left out. The state that is used is the one from the best step. Where that
+      is 0, training did not help, and the run is marked as untrained.
     kind: table
     sql: |
       SELECT experiment, series.model, series.dataset, editor,

@@ -13,11 +13,18 @@ function rowsOf(group, name) {
 }
 
 function drawFigure(name, figure, rows, editors) {
+  const kept = (place.figures[name] ??= {});
+  const sql = element("details", {}, element("summary", {}, "SQL"), element("pre", {}, figure.sql));
+  sql.open = kept.open;
+  sql.ontoggle = () => {
+    kept.open = sql.open;
+    remember();
+  };
   return element(
     "figure", { id: name },
     element("figcaption", {}, element("h3", {}, figure.title), element("p", { class: "meaning" }, figure.meaning)),
-    rows.length ? DRAW[figure.kind](figure, rows, editors) : element("p", { class: "missing" }, figure.missing),
-    element("details", {}, element("summary", {}, "SQL"), element("pre", {}, figure.sql)),
+    rows.length ? DRAW[figure.kind](figure, rows, editors, kept) : element("p", { class: "missing" }, figure.missing),
+    sql,
   );
 }
 
@@ -25,9 +32,9 @@ function show(group) {
   const [experiment, model, dataset] = group.names;
   const leaders = rowsOf(group, "leaderboard");
   const editors = new Map();
-  for (const { editor, collapsed } of leaders) {
+  for (const { editor, collapsed, untrained } of leaders) {
     const colour = editor === "unedited" ? UNEDITED : COLOURS[(editors.size + COLOURS.length - 1) % COLOURS.length];
-    if (!editors.has(editor)) editors.set(editor, { colour, collapsed });
+    if (!editors.has(editor)) editors.set(editor, { colour, collapsed, untrained });
   }
   document.title = `${experiment}: factflow report`;
   document.querySelector("h1").textContent = experiment;
@@ -45,12 +52,51 @@ function show(group) {
   document.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
   document.querySelector("main").replaceChildren(...sections.values());
   document.querySelector("nav").replaceChildren(
-    ...[...sections].map(([id, section]) => element("a", { href: `#${id}` }, section.firstChild.textContent)));
+    ...[...sections].map(([id, section]) => element("a", { href: addressOf(group, id) }, section.firstChild.textContent)));
+}
+
+// The address names the group and the section, so that it can be passed on. The history's entry holds the rest.
+let place = {};
+let shown = null;
+
+function addressOf({ names: [experiment, model, dataset] }, section) {
+  return `#${new URLSearchParams({ experiment, model, dataset, ...(section && { section }) })}`;
+}
+
+function remember() {
+  history.replaceState({ ...place, scroll: scrollY }, "");
+}
+
+function arrive() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  const names = ["experiment", "model", "dataset"].map((key) => asked.get(key));
+  const group = content.groups.find((each) => each.names.every((name, index) => name === names[index])) ?? content.groups[0];
+  const section = asked.get("section") ?? location.hash.slice(1);
+  if (!names[0]) history.replaceState(history.state, "", addressOf(group, section));  // the next report may open on another
+  if (history.state || group !== shown) {
+    place = { figures: history.state?.figures ?? {} };
+    chooser.selectedIndex = content.groups.indexOf(group);
+    show((shown = group));
+  }
+  if (history.state) scrollTo(0, history.state.scroll);
+  else document.getElementById(section)?.scrollIntoView();
+  remember();
 }
 
 const chooser = document.querySelector("header select");
 chooser.append(...content.groups.map(({ names }) => element("option", {}, `${names[0]}: ${names[1]} on ${names[2]}`)));
 chooser.hidden = content.groups.length < 2;
-chooser.onchange = () => show(content.groups[chooser.selectedIndex]);
-if (content.groups.length) show(content.groups[0]);
-else document.querySelector("h1").textContent = "No run has finished yet";
+chooser.onchange = () => (location.hash = addressOf(content.groups[chooser.selectedIndex]));
+if (content.groups.length) {
+  history.scrollRestoration = "manual";  // the browser would scroll before the figures are there
+  let resting;
+  addEventListener("scroll", () => {  // browsers limit how often the entry may change
+    clearTimeout(resting);
+    resting = setTimeout(remember, 100);
+  });
+  for (const event of ["input", "change", "click", "beforeunload"]) addEventListener(event, remember);
+  addEventListener("popstate", arrive);
+  arrive();
+} else {
+  document.querySelector("h1").textContent = "No run has finished yet";
+}

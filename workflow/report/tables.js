@@ -22,10 +22,10 @@ function number(value, name) {
 }
 
 function editorName(editor, editors, rows = []) {
-  const { colour } = editors.get(editor) ?? {};
+  const { colour, untrained } = editors.get(editor) ?? {};
   const collapsed = editors.get(editor)?.collapsed || rows.some((row) => row.editor === editor && row.collapsed);
   const swatch = colour ? element("span", { class: "swatch", style: `background: ${colour}` }) : null;
-  return [swatch, editor, collapsed ? badge("collapsed") : null];
+  return [swatch, editor, collapsed ? badge("collapsed") : null, untrained ? badge("untrained") : null];
 }
 
 function scrolling(kind, head, rows) {
@@ -68,7 +68,8 @@ function plainTable(figure, rows, editors) {
 }
 
 // Only a page of rows is ever in the document, so that ten thousand facts stay quick.
-function factTable(figure, rows, editors) {
+// `kept` holds the reader's search, editor and number of rows.
+function factTable(figure, rows, editors, kept) {
   const columns = ["fact", "prompt", "target", "before", "after"];
   const texts = rows.map((row) => columns.map((name) => row[name] ?? "").join(" ").toLowerCase());
   const search = element("input", { type: "search", placeholder: "Search prompts and answers", "aria-label": "Search" });
@@ -81,29 +82,32 @@ function factTable(figure, rows, editors) {
   const body = table.querySelector("tbody");
   let found = [];
 
-  function extend() {
+  function extend(most) {
     const cell = (name, children) => element("td", { "data-name": titleOf(name) }, children);
-    body.append(...found.slice(body.rows.length, body.rows.length + PAGE).map((row) => element(
+    body.append(...found.slice(body.rows.length, most).map((row) => element(
       "tr", {},
       cell("result", badge(row.holds ? "holds" : "failed", row.holds)),
       cell("editor", row.editor),
       columns.map((name) => cell(name, row[name] === "" ? element("small", {}, "nothing") : row[name])),
     )));
     more.hidden = body.rows.length >= found.length;
+    Object.assign(kept, { search: search.value, editor: editor.value, shown: most });
   }
 
-  function filter() {
+  function filter(most) {
     const words = search.value.toLowerCase().split(/\s+/);
     found = rows.filter((row, index) =>
       [row.editor, ""].includes(editor.value) && words.every((word) => texts[index].includes(word)));
     const failed = found.filter((row) => !row.holds).length;
     count.textContent = `${failed.toLocaleString("en")} of ${found.length.toLocaleString("en")} failed`;
     body.replaceChildren();
-    extend();
+    extend(most);
   }
 
-  search.oninput = editor.onchange = filter;
-  more.onclick = extend;
-  filter();
+  search.oninput = editor.onchange = () => filter(PAGE);
+  more.onclick = () => extend(body.rows.length + PAGE);
+  search.value = kept.search ?? "";
+  editor.value = names.includes(kept.editor) ? kept.editor : "";
+  filter(kept.shown ?? PAGE);
   return element("div", {}, element("div", { class: "controls" }, search, editor, count), table, more);
 }

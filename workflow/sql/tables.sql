@@ -16,6 +16,9 @@ CREATE TABLE runs (
 
 CREATE TABLE points (run_id VARCHAR, edits INTEGER);
 
+-- Hashes of what a run was measured on: its facts with their probes, and the held-out text.
+CREATE TABLE items (run_id VARCHAR, edits INTEGER, facts VARCHAR, passages VARCHAR);
+
 CREATE TABLE rounds (
     run_id VARCHAR, edits INTEGER, facts INTEGER,
     seconds DOUBLE, peak_memory_mb DOUBLE, update_norm DOUBLE, details JSON

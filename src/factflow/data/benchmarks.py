@@ -1,18 +1,21 @@
-"""JSON files of facts: CounterFact and ROME's known facts (Meng et al., 2022), and zsRE (Mitchell et al., 2022)."""
+"""JSON files of facts: which benchmark one is; CounterFact and ROME's known facts (Meng et al., 2022)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from factflow.data import files
 from factflow.data.dataset import Dataset, Selection, listed
-from factflow.data.files import read_json
+from factflow.data.files import check_size
 from factflow.data.knowedit import read_knowedit
-from factflow.data.records import Id, Record, Text, convert_all
+from factflow.data.records import Id, OneHop, Record, Text, convert_all
 from factflow.data.references import topic_of
 from factflow.data.unrelated import with_unrelated
-from factflow.errors import FactflowError, choices
+from factflow.data.zsre import read_zsre
+from factflow.errors import FactflowError, choices, quoted
 from factflow.facts import Fact, Probe, Request
 
 
@@ -29,22 +32,22 @@ class Rewrite(Record):
     target_true: Answer
 
 
+class OtherRelation(Record):
+    question: Text
+    object: Text
+
+
 class CounterFactRecord(Record):
     case_id: Id
     requested_rewrite: Rewrite
     paraphrase_prompts: list[Text]
     neighborhood_prompts: list[Text]
     generation_prompts: tuple[Text, ...] = ()
-
-
-class ZsreRecord(Record):
-    subject: Text
-    src: Text
-    rephrase: Text
-    answers: list[Text] = Field(min_length=1)
-    alt: str = ""
-    loc: Text
-    loc_ans: Text
+    # What Yao et al. (2023) add:
+    portability: OneHop | None = None
+    alternative_subject: str | None = None
+    unrelated_relation: OtherRelation | None = None
+    distracting_neighborhood_prompts: tuple[Text, ...] = ()  # the neighbours, each after the new fact
 
 
 class KnownRecord(Record):
@@ -54,21 +57,35 @@ class KnownRecord(Record):
     attribute: Text
 
 
-def read_benchmark(path: Path, selection: Selection) -> Dataset | None:
+def read_benchmark(path: Path, records: Any, selection: Selection) -> Dataset | None:
     """None if the file is in no benchmark's format."""
-    records = read_json(path)
-    first = records[0] if isinstance(records, list) and records and isinstance(records[0], dict) else {}
-    readers = [
-        ({"requested_rewrite"}, _counterfact),
-        ({"src"}, _zsre),
-        ({"known_id"}, _known),
-        *(({"target_new", "subject", key}, read_knowedit) for key in ("portability", "locality", "case_id")),
-    ]
-    for keys, read in readers:
-        if keys <= first.keys() and "target" not in first:
-            dataset = read(path, records, selection)
-            return replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
-    return None
+    match records[0] if isinstance(records, list) and records else None:
+        case {"target": _} | {"target_new": dict()} | {"locality": list()}:  # a table's, MEMIT's requests or QAEdit
+            return None
+        case {"requested_rewrite": list()}:
+            raise _not_read(path, "MQuAKE", "each edit's prompt, subject and new target")
+        case {"text": _, "labels": _, "concept": _}:
+            raise _not_read(path, "KnowEdit's WikiBio", "text as prompt, labels as target and concept as subject")
+        case {"requested_rewrite": _}:
+            read = _counterfact
+        case {"src": _}:
+            read = read_zsre
+        case {"known_id": _}:
+            read = _known
+        case {"target_new": _, "subject": _, **others} if others.keys() & {"portability", "locality", "case_id"}:
+            read = read_knowedit
+        case _:
+            return None
+    check_size(path, len(records), files.MAX_FACTS, "records")
+    dataset = read(path, records, selection)
+    return replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
+
+
+def _not_read(path: Path, name: str, columns: str) -> FactflowError:
+    return FactflowError(
+        f"{path} is in the format of {name}, which factflow does not read yet. To edit its facts, write a table with "
+        f"{columns}."
+    )
 
 
 def _contradictions(facts: list[Fact]) -> list[str]:
@@ -77,7 +94,7 @@ def _contradictions(facts: list[Fact]) -> list[str]:
     lines = []
     for request in (fact.request for fact in facts):
         if (earlier := latest.get(request.question)) and earlier.target != request.target:
-            lines.append(f"{earlier.origin} ({earlier.target!r}) and {request.origin} ({request.target!r})")
+            lines.append(" and ".join(f"{each.origin} ({quoted(each.target)})" for each in (earlier, request)))
         latest[request.question] = request
     notice = "These give one prompt two targets. Both are edited and scored, so in a sequence one of them will fail:"
     return [notice + listed(lines)] if lines else []
@@ -94,44 +111,30 @@ def _counterfact(path: Path, records: list[Any], selection: Selection) -> Datase
             return None
         new, old = rewrite.target_new.text, rewrite.target_true.text
         request = Request.of(rewrite.prompt, new, rewrite.subject, f"case {record.case_id}")
-        prompts = {
+        prompts: dict[str, Sequence[str]] = {
             "edit": [request.prompt],
             "paraphrase": record.paraphrase_prompts,
             "neighbor": record.neighborhood_prompts,
+            "distractor": record.distracting_neighborhood_prompts,
         }
-        probes = (Probe(kind, prompt, new, old) for kind in prompts for prompt in prompts[kind])
+        probes = [Probe(kind, prompt, new, old) for kind in prompts for prompt in prompts[kind]]
+        if record.portability:
+            probes.append(record.portability.probe())
+        if record.alternative_subject:
+            prompt = request.prompt.replace(request.subject, record.alternative_subject)
+            probes.append(Probe("portability", prompt, new, category="alternative_subject"))
+        if other := record.unrelated_relation:
+            probes.append(Probe("locality", other.question, old=other.object, category="unrelated_relation"))
         topic = topic_of(rewrite.relation_id, rewrite.target_new.id)
         return Fact(record.case_id, request, tuple(probes), record.generation_prompts, topic)
 
-    facts = convert_all(path, records, CounterFactRecord, convert, selection.skip)
+    facts, notices = convert_all(path, records, CounterFactRecord, convert, selection.skip)
     for relation in selection.relations or []:
         if relations and relation not in relations:
             raise FactflowError(
                 f"{path} has no record of the relation '{relation}'. {choices(relation, sorted(relations))}"
             )
-    return Dataset(facts, "preference", "preference")
-
-
-def _zsre(path: Path, records: list[Any], selection: Selection) -> Dataset:
-    selection.refuse(["relations"], path, "zsRE")
-
-    def convert(index: int, record: ZsreRecord) -> Fact | None:
-        new, old = (record.alt, record.answers[0]) if selection.target == "alt" else (record.answers[0], None)
-        if not new:
-            return None
-        request = Request.of(record.src, new, record.subject, f"record {index}")
-        unrelated = Probe("neighbor", record.loc + "?", old=record.loc_ans)
-        return Fact(
-            index,
-            request,
-            (Probe("edit", request.prompt, new, old), Probe("paraphrase", record.rephrase, new, old), unrelated),
-        )
-
-    facts = convert_all(path, records, ZsreRecord, convert, selection.skip)
-    empty = len(records[selection.skip :]) - len(facts)
-    return Dataset(
-        facts, "token_accuracy", "token_accuracy", [f"{empty} records with no 'alt' are left out."] if empty else []
-    )
+    return Dataset(facts, "preference", "preference", notices)
 
 
 def _known(path: Path, records: list[Any], selection: Selection) -> Dataset:
@@ -141,5 +144,5 @@ def _known(path: Path, records: list[Any], selection: Selection) -> Dataset:
         request = Request.of(record.prompt, record.attribute, record.subject, f"record {index}")
         return Fact(record.known_id, request, (Probe("edit", request.prompt, request.target),))
 
-    facts = convert_all(path, records, KnownRecord, convert, selection.skip)
-    return Dataset(with_unrelated(facts), "exact_match", "agreement")
+    facts, notices = convert_all(path, records, KnownRecord, convert, selection.skip)
+    return Dataset(with_unrelated(facts), "exact_match", "agreement", notices)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from factflow.data.files import open_text
+from factflow.data.files import opened
 from factflow.errors import FactflowError, first_line
 
 WIKIPEDIA = ("wikimedia/wikipedia", "20231101.en")
@@ -11,7 +11,7 @@ ARTICLE_CHARACTERS = 4000  # whole articles would spend a small sample on a doze
 
 
 def file_text(path: Path) -> Iterator[str]:
-    with open_text(path) as file:
+    with opened(path) as file:
         while piece := file.read(16384):
             yield piece
 

@@ -1,5 +1,6 @@
 """What every format is read into."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from factflow.errors import FactflowError
@@ -35,3 +36,14 @@ class Dataset:
 def listed(lines: list[str], most: int = 20) -> str:
     more = [f"and {len(lines) - most:,} more"] if len(lines) > most else []
     return "".join(f"\n  {line}" for line in lines[:most] + more)
+
+
+def some(names: list[str], most: int = 30) -> str:
+    """Like `listed`, on one line."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def not_used(kind: str, names: Iterable[str]) -> list[str]:
+    """A notice, if there are any."""
+    names = list(names)
+    return [f"These {kind} are not used: {some(names)}."] * bool(names)

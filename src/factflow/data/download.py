@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pooch
 
-from factflow.errors import FactflowError, first_line
+from factflow.errors import FactflowError, first_line, say
 
 HOME = "https://memit.baulab.info/data/dsets"
 FILES = {"counterfact": "multi_counterfact.json", "zsre": "zsre_mend_eval.json"}
@@ -18,7 +18,7 @@ def url_of(name: str) -> str:
 
 def download(url: str) -> Path:
     def announced(url: str, file: str, downloads: pooch.Pooch | None) -> None:
-        print(f"Downloading {url}", file=sys.stderr)
+        say(f"Downloading {url}", aside=True)
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty())(url, file, downloads)
 
     pooch.get_logger().setLevel("ERROR")  # its advice on checksums is for programmers

@@ -6,36 +6,54 @@ from pathlib import Path
 
 from factflow.data.benchmarks import read_benchmark
 from factflow.data.dataset import Dataset, Selection
-from factflow.data.files import format_of, read_json
-from factflow.data.sheets import AS_TYPED, Sheet, json_sheet, read_delimited, read_json_lines, read_parquet
+from factflow.data.delimited import delimited_sheet
+from factflow.data.files import check_values, format_of, json_decoder, json_lines, parse_json, read_saved_text
+from factflow.data.sheets import Sheet, json_sheet, read_parquet, sheet_of
 from factflow.data.table import read_table
 from factflow.data.tasks import as_task, read_task
 from factflow.data.workbook import read_workbook
 from factflow.errors import FactflowError
-from factflow.facts import Fact
+from factflow.facts import Fact, space_between
 
-READERS: dict[str, Callable[[Path], Sheet]] = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".txt": read_delimited,
-    ".xlsx": read_workbook,
-    ".parquet": read_parquet,
-    ".json": lambda path: json_sheet(path, read_json(path, **AS_TYPED)),  # parsed anew, with its numbers as text
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
+
+def _delimited(path: Path, text: str, selection: Selection) -> Dataset:
+    return read_table(path, delimited_sheet(path, text), selection)
+
+
+def _json(path: Path, text: str, selection: Selection) -> Dataset:
+    check_values(path, text, ",[{")
+    content = parse_json(path, text, json_decoder())
+    return read_benchmark(path, content, selection) or read_table(path, json_sheet(path, content), selection)
+
+
+def _json_lines(path: Path, text: str, selection: Selection) -> Dataset:
+    lines = json_lines(path, text)
+    return read_task(path, lines, selection) or read_table(path, sheet_of(path, lines), selection)
+
+
+TEXTS: dict[str, Callable[[Path, str, Selection], Dataset]] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], _delimited),
+    ".json": _json,
+    **dict.fromkeys([".jsonl", ".ndjson"], _json_lines),
 }
-PUBLISHED = {".json": read_benchmark, ".jsonl": read_task, ".ndjson": read_task}  # formats that are known by their keys
+BINARY: dict[str, Callable[[Path], Sheet]] = {".xlsx": read_workbook, ".parquet": read_parquet}
+
+
+def _read(path: Path, selection: Selection) -> Dataset:
+    if (suffix := format_of(path)) in BINARY:
+        return read_table(path, BINARY[suffix](path), selection)
+    if suffix not in TEXTS:
+        raise FactflowError(f"{path} does not end in {', '.join([*TEXTS, *BINARY])}. Save it as one of those.")
+    text, notices = read_saved_text(path)
+    dataset = TEXTS[suffix](path, text, selection)
+    return replace(dataset, notices=notices + dataset.notices)
 
 
 def read_dataset(path: Path, selection: Selection) -> Dataset:
-    suffix = format_of(path)
-    if suffix not in READERS:
-        raise FactflowError(f"{path} does not end in {', '.join(READERS)}. Save it as one of those.")
-    is_task = selection.target == "alternative"
-    selection = replace(selection, target=None) if is_task else selection
-    published = PUBLISHED[suffix](path, selection) if suffix in PUBLISHED else None
-    dataset = published or read_table(path, READERS[suffix](path), selection)
-    dataset = as_task(dataset) if is_task else dataset
+    if selection.target == "alternative":
+        dataset = as_task(_read(path, replace(selection, target=None)))
+    else:
+        dataset = _read(path, selection)
     if not dataset.facts:
         remedy = f" after the first {selection.skip:,}. Lower skip." if selection.skip else ". Add some."
         raise FactflowError(f"{path} holds no facts{remedy}")
@@ -50,13 +68,17 @@ def read_dataset(path: Path, selection: Selection) -> Dataset:
 
 
 def _with_first_neighbors(fact: Fact, most: int) -> Fact:
-    dropped = [number for number, probe in enumerate(fact.probes) if probe.kind == "neighbor"][most:]
+    dropped = [
+        number
+        for kind in ("neighbor", "distractor")
+        for number in [number for number, probe in enumerate(fact.probes) if probe.kind == kind][most:]
+    ]
     return replace(fact, probes=tuple(probe for number, probe in enumerate(fact.probes) if number not in dropped))
 
 
 def _with_suffix(fact: Fact, suffix: str) -> Fact:
     def longer(prompt: str) -> str:
-        return f"{prompt} {suffix.strip()}"
+        return prompt + space_between(prompt, suffix.strip()) + suffix.strip()
 
     probes = tuple(
         replace(probe, prompt=longer(probe.prompt)) if probe.kind in ("edit", "paraphrase") else probe

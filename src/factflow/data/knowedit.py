@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.records import Id, Record, Text, convert_all
-from factflow.errors import meant_for
+from factflow.errors import meant_for, quoted
 from factflow.facts import Fact, Probe, Request
 
 Answers = str | list[str | list[str]] | None  # one answer, several, or several with the aliases of each
@@ -34,7 +34,7 @@ class KnowEditRecord(Record):
     @model_validator(mode="before")
     @classmethod
     def _spelling(cls, given: Any) -> Any:
-        """Other keys are ignored, so a misspelt one would silently drop a measure."""
+        """A misspelt key would drop a measure."""
         known = [*cls.model_fields, "rephrase_prompt"]
         for key in given.keys() - known if isinstance(given, dict) else ():
             if meant := meant_for(key, [name for name in known if name not in given]):
@@ -59,11 +59,11 @@ def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Datas
                 new, old = (answers[0], None) if kind == "portability" else (None, answers[0])
                 probes.append(Probe(kind, test.prompt, new, old, answers[1:], category))
             else:
-                unanswered.append(f"record {index} ({test.prompt!r})")
+                unanswered.append(f"record {index} ({quoted(test.prompt)})")
         return Fact(index if record.case_id is None else record.case_id, request, tuple(probes))
 
-    facts = convert_all(path, records, KnowEditRecord, convert, selection.skip)
-    notices = [f"These probes have no answer, and are left out:{listed(unanswered)}"] if unanswered else []
+    facts, notices = convert_all(path, records, KnowEditRecord, convert, selection.skip)
+    notices += [f"These probes have no answer, and are left out:{listed(unanswered)}"] if unanswered else []
     return Dataset(facts, "token_accuracy", "agreement", notices)
 
 

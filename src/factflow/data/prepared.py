@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from factflow.data.dataset import Dataset
 from factflow.facts import Fact, replacements
-from factflow.store import HEADER_KEY, address, metadata
+from factflow.store import address, metadata, read_header
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,14 @@ def write_prepared(dataset: Dataset, path: Path) -> None:
 
 
 def read_summary(path: Path) -> Summary:
-    with path.open("rb") as file:  # polars would take brackets in a path for a pattern
-        header = json.loads(pl.read_parquet_metadata(file)[HEADER_KEY])
+    header = read_header(path)
     requests, facts = pl.read_parquet(path, columns=["request_hash", "fact_hash"], glob=False)
     about = {key: header[key] for key in ("measures", "notices", "is_task", "paraphrased")}
     return Summary(requests.to_list(), facts.to_list(), replaced=dict(header["replaced"]), **about)
+
+
+def read_fact_hashes(path: Path) -> list[str]:
+    return pl.read_parquet(path, columns=["fact_hash"], glob=False).to_series().to_list()
 
 
 def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Fact]:

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field, create_model
 
-from factflow.data.files import format_of, json_lines
+from factflow.data.files import format_of, json_lines, read_text, whole_records
 from factflow.data.records import Record, Text, convert_all
-from factflow.errors import FactflowError, first_line
+from factflow.errors import FactflowError, first_line, quoted
 from factflow.facts import Question
 from factflow.store import metadata
 
@@ -72,18 +72,18 @@ def prepare_questions(name: str, path: Path | None, items: int, output: Path) ->
         label, names = getattr(record, task.label_key).casefold().removesuffix(".0"), list(task.labels)
         numbers = {key: number for number, name in enumerate(names) for key in (name, str(number))}
         if label not in numbers:
-            raise ValueError(f"the {task.label_key} {label!r} is none of {', '.join(numbers)}")
+            raise ValueError(f"the {task.label_key} {quoted(label)} is none of {', '.join(numbers)}")
         prompt = task.template.format(**dict(record))
         return Question(name, index, prompt, list(task.labels.values()), numbers[label])
 
     source = f"{path or task.hub[0]}, read as {name},"
     records = _from_file(path) if path else _from_hub(name)
-    questions = convert_all(source, records, create_model("Item", __base__=Record, **fields), convert)
+    questions, notices = convert_all(source, records, create_model("Item", __base__=Record, **fields), convert)
     if not questions:
         raise FactflowError(f"{source} holds no questions. Name another file.")
     random.Random(0).shuffle(questions)  # files are often sorted by subject or label
     rows = [vars(replace(question, item=item)) for item, question in enumerate(questions[:items])]
-    pl.DataFrame(rows).write_parquet(output, metadata=metadata())
+    pl.DataFrame(rows).write_parquet(output, metadata=metadata(notices=notices if path else []))
 
 
 def read_questions(*paths: Path) -> list[Question]:
@@ -98,7 +98,7 @@ def _from_file(path: Path) -> list[Any]:
             raise FactflowError(f"cannot read {path}: {first_line(error)}. Replace the file.") from error
     if format_of(path) != ".jsonl":
         raise FactflowError(f"{path} does not end in .jsonl, .jsonl.gz or .parquet. Save it in one of those formats.")
-    return json_lines(path)
+    return whole_records(path, json_lines(path, read_text(path)))
 
 
 def _from_hub(name: str) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from pydantic import NonNegativeInt, TypeAdapter
 
-from factflow.data.files import read_json
+from factflow.data.files import parse_json, read_text
 from factflow.data.records import Record, convert_all
 from factflow.errors import FactflowError, first_line
 from factflow.store import metadata
@@ -37,7 +37,7 @@ def topic_of(relation_id: str, target_id: str) -> str:
 def prepare_references(snippets: Path, vocabulary: Path, idf: Path, output: Path) -> None:
     """One table of topics, terms and weights, from which an evaluation reads only the topics that it needs."""
     try:
-        columns = TypeAdapter(dict[str, NonNegativeInt]).validate_python(read_json(vocabulary))
+        columns = TypeAdapter(dict[str, NonNegativeInt]).validate_python(parse_json(vocabulary, read_text(vocabulary)))
         frequencies = np.load(idf, allow_pickle=False)
         weights = {term: float(frequencies[column]) for term, column in columns.items()}
     except (ValueError, TypeError, LookupError, EOFError) as error:
@@ -46,11 +46,11 @@ def prepare_references(snippets: Path, vocabulary: Path, idf: Path, output: Path
             "Replace them with a pair that belongs together."
         ) from error
 
-    records = read_json(snippets, MAX_CHARACTERS)
+    records = parse_json(snippets, read_text(snippets, MAX_CHARACTERS))
     if not isinstance(records, list):
         raise FactflowError(f"{snippets} is not a list of records with relation_id, target_id and samples. Replace it.")
     texts: dict[str, list[str]] = defaultdict(list)
-    for record in convert_all(snippets, records, Snippets, lambda _, record: record):
+    for record in convert_all(snippets, records, Snippets, lambda _, record: record)[0]:
         texts[topic_of(record.relation_id, record.target_id)] += [sample.text for sample in record.samples]
 
     def rows(topic: str, vector: dict[str, float]) -> pl.DataFrame:

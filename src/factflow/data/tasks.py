@@ -3,17 +3,15 @@
 They are FEVER's (Thorne et al., 2018), or KILT's (Petroni et al., 2021) with or without De Cao et al.'s (2021) keys.
 """
 
-import json
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from factflow.data.columns import is_header
-from factflow.data.dataset import Dataset, Selection
-from factflow.data.files import json_lines, open_text
+from factflow.data.columns import EVERYDAY, is_header, letters
+from factflow.data.dataset import Dataset, Selection, not_used
+from factflow.data.files import whole_records
 from factflow.data.records import Record, Text, convert_all
 from factflow.facts import Fact, Probe, Request, plainly
 
@@ -38,30 +36,33 @@ class KiltRecord(Record):
     filtered_rephrases: tuple[str, ...] | None = None
 
 
-def read_task(path: Path, selection: Selection) -> Dataset | None:
+def read_task(path: Path, lines: dict[str, Any], selection: Selection) -> Dataset | None:
     """None if the file is in neither format."""
-    first: Any = None
-    with open_text(path) as lines, suppress(ValueError, RecursionError):
-        first = json.loads(next(filter(str.strip, lines), ""))
-    keys = set(first) if isinstance(first, dict) and not is_header(list(first)) else set()
-    if "claim" not in keys and not {"input", "output"} <= keys:
+    first = next(iter(lines.values()), None)
+    keys = set(first) if isinstance(first, dict) else set()
+    if ("claim" not in keys and not {"input", "output"} <= keys) or _is_table(keys):
         return None
     selection.refuse(["relations", "target"], path, "a task's file")
-    records = json_lines(path)
+    records = whole_records(path, lines)
     if "claim" not in keys:
-        return as_task(Dataset(convert_all(path, records, KiltRecord, _kilt, selection.skip), *MEASURES))
-    facts = convert_all(path, records, Claim, _claim, selection.skip)
-    undecided = len(records[selection.skip :]) - len(facts)
-    return as_task(
-        Dataset(facts, *MEASURES, [f"{undecided} claims labelled {UNDECIDED} are left out."] * bool(undecided))
-    )
+        facts, notices = convert_all(path, records, KiltRecord, _kilt, selection.skip)
+    else:
+        facts, notices = convert_all(path, records, Claim, _claim, selection.skip)
+        if undecided := len(records[selection.skip :]) - len(facts):
+            notices.append(f"{undecided} claims labelled {UNDECIDED} are left out.")
+    return as_task(Dataset(facts, *MEASURES, notices))
+
+
+def _is_table(keys: set[str]) -> bool:
+    return is_header([key for key in keys if letters(key) not in EVERYDAY])
 
 
 def as_task(dataset: Dataset) -> Dataset:
     """Each target is now taken for the right answer, and is not what will be written. Other probes have no use."""
     kinds = ("edit", "paraphrase", "alternative")
+    others = {probe.kind for fact in dataset.facts for probe in fact.probes} - {*kinds, "unrelated"}
     facts = [replace(fact, probes=tuple(each for each in fact.probes if each.kind in kinds)) for fact in dataset.facts]
-    return Dataset(facts, *MEASURES, dataset.notices, is_task=True)
+    return Dataset(facts, *MEASURES, dataset.notices + not_used("kinds of probe", sorted(others)), is_task=True)
 
 
 def _claim(index: int, record: Claim) -> Fact | None:

@@ -1,31 +1,46 @@
-"""An xlsx workbook as a header and rows, each cell as it was typed."""
+"""An xlsx workbook as a header and rows: what its reader sees, each cell as it is shown."""
 
-import re
 import warnings
-from datetime import date, time
-from decimal import ROUND_HALF_UP, Decimal
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import iterparse
 from zipfile import ZipFile
 
-from factflow.data.columns import column_of, is_header, no_header
-from factflow.data.files import MAX_CHARACTERS
+from factflow.data import files
+from factflow.data.cells import Display
+from factflow.data.columns import columns_of, is_header, no_header
+from factflow.data.dataset import some
+from factflow.data.files import check_size
 from factflow.data.sheets import HEADER_WITHIN, Row, Sheet
-from factflow.errors import FactflowError, first_line
+from factflow.errors import FactflowError, first_line, quoted
 
 MOST_COLUMNS = 256  # that are read. A sheet may claim thousands, all empty
-# Such as 000, #,##0.00, 0% or "$"0. Other formats show a number in ways that depend on the reader's locale.
-NUMBER_FORMAT = re.compile(r'"?(?P<sign>[$€£¥]?)"?(?P<groups>#,##)?(?P<whole>0+)(\.(?P<places>0+))?(?P<percent>%?)')
+
+
+@dataclass
+class Looks:
+    """What openpyxl does not tell of a sheet that it streams. Rows and columns count from 1."""
+
+    hidden_rows: set[int] = field(default_factory=set)
+    hidden_columns: set[int] = field(default_factory=set)
+    merged: dict[tuple[int, int], int] = field(default_factory=dict)  # a merged cell's row and column -> its last row
+    no_result: set[str] = field(default_factory=set)  # the formulas that were never worked out, such as B2
+    width: int = 1
 
 
 def read_workbook(path: Path) -> Sheet:
+    from openpyxl import load_workbook  # slow to import, and rarely needed
+
     try:
         with ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_CHARACTERS:
-                raise FactflowError(f"{path} unpacks to more than {MAX_CHARACTERS:,} bytes. Split it.")
+            check_size(path, sum(member.file_size for member in archive.infolist()), files.MAX_BYTES, "bytes unpacked")
+            # Programs that cannot work out formulas ask for that to be done on opening, and some store 0 until then.
+            uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # about styles that it drops
-            return _read(path, file)
+            return _read(path, load_workbook(file, read_only=True, data_only=True), uncalculated)
     except FactflowError:
         raise
     except Exception as error:  # zip, XML and openpyxl's own share no base class
@@ -34,79 +49,110 @@ def read_workbook(path: Path) -> Sheet:
         ) from error
 
 
-def _read(path: Path, file: Any) -> Sheet:
-    from openpyxl import load_workbook  # slow to import, and rarely needed
+def _read(path: Path, book: Any, uncalculated: bool) -> Sheet:
+    from openpyxl.utils import get_column_letter
 
-    typed, shown = (load_workbook(file, read_only=True, data_only=results) for results in (False, True))
-    found, first = {}, ""
-    for sheet in (sheet for sheet in shown.worksheets if sheet.sheet_state == "visible"):
-        for number, row in enumerate(islice(_rows(sheet), HEADER_WITHIN), start=1):
+    sheet, header_row, headings = _find_header(path, book)
+    looks, display = _looks(sheet, uncalculated), Display()
+    check_size(path, looks.width, MOST_COLUMNS, "columns")
+    headings = headings[: looks.width]
+    hidden = [place for place, heading in enumerate(headings) if heading and place + 1 in looks.hidden_columns]
+    left_out = [f"column {get_column_letter(place + 1)}" for place in hidden]
+    headings = ["" if place in hidden else heading for place, heading in enumerate(headings)]
+    if not is_header(headings):
+        raise FactflowError(f"{path} has its prompts or targets in a hidden column. Unhide {some(left_out)}.")
+    used = columns_of(headings)
+
+    rows: list[Row] = []
+    above: dict[int, tuple[int, Any]] = {}  # by column, the last row of its latest merged cell, and that cell's text
+    for number, cells in islice(enumerate(_rows(sheet, looks.width), start=1), header_row, None):
+        texts: list[Any] = [None] * looks.width
+        for place, cell in enumerate(cells):
+            if getattr(cell, "coordinate", None) in looks.no_result:
+                texts[place] = ValueError("its formula has no stored result. Save the file from a spreadsheet")
+            elif cell.value is not None and place + 1 not in looks.hidden_columns:
+                texts[place] = _text(cell, display) if used[place] else str(cell.value)
+            if last := looks.merged.get((number, place + 1)):
+                above[place] = last, texts[place]
+        if not any(texts):
+            continue
+        for place, (last, text) in above.items():
+            texts[place] = text if number <= last else texts[place]
+        if number in looks.hidden_rows:
+            left_out.append(f"row {number}")
+        else:
+            rows.append((f"row {number}", texts))
+
+    notices = [f"What is hidden or filtered out is not used: {some(left_out)}."] * bool(left_out)
+    if others := [quoted(other.title) for other in book.worksheets if other is not sheet]:
+        notices.append(f"The facts are those of the sheet {quoted(sheet.title)}, and not of {some(others)}.")
+    if display.regional:
+        notices.append(
+            "Dates and times that follow the computer's region are spelt as in the United States, such as "
+            f"{quoted(display.regional)}. For another spelling, give the cells a format of their own, or type text."
+        )
+    return Sheet(headings, rows, notices)
+
+
+def _find_header(path: Path, book: Any) -> tuple[Any, int, list[str]]:
+    """The sheet that has it, its row and its headings."""
+    found, first = [], ""
+    for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+        for number, row in enumerate(islice(_rows(sheet, MOST_COLUMNS), HEADER_WITHIN), start=1):
             headings = [str(cell.value or "") for cell in row]
             first = first or ", ".join(filter(None, headings))
             if is_header(headings):
-                found[sheet.title] = number, headings
+                found.append((sheet, number, headings))
                 break
     if not found:
         raise no_header(path, f" in the first {HEADER_WITHIN} rows of any sheet", first)
     if len(found) > 1:
-        raise FactflowError(f"{path} has facts on several sheets: {', '.join(found)}. Join them, or hide all but one.")
-
-    [(title, (header_row, headings))] = found.items()
-    used = {place for place, heading in enumerate(headings) if column_of(heading)}
-    rows: list[Row] = []
-    worked_out = 0
-    pairs = enumerate(zip(_rows(typed[title]), _rows(shown[title]), strict=True), start=1)
-    for number, (cells, results) in islice(pairs, header_row, None):
-        texts: list[Any] = [None] * len(headings)
-        for place in used if any(cell.value is not None for cell in cells) else ():
-            if _reads_cells(cells[place]):
-                texts[place], worked_out = _result(results[place]), worked_out + 1
-            else:
-                texts[place] = _text(cells[place])
-        rows.append((f"row {number}", texts))
-    notice = f"{worked_out} cells hold formulas that read other cells, and their results are used."
-    return Sheet(headings, rows, [notice] * bool(worked_out))
+        titles = ", ".join(sheet.title for sheet, *_ in found)
+        raise FactflowError(f"{path} has facts on several sheets: {titles}. Join them, or hide all but one.")
+    return found[0]
 
 
-def _rows(sheet: Any) -> Any:
+def _rows(sheet: Any, width: int) -> Iterator[Any]:
     sheet.reset_dimensions()  # some programs write wrong ones, which would hide rows
-    return sheet.iter_rows(max_col=MOST_COLUMNS)
+    return sheet.iter_rows(max_col=width)
 
 
-def _reads_cells(cell: Any) -> bool:
-    from openpyxl.formula import Tokenizer
+def _looks(sheet: Any, uncalculated: bool) -> Looks:
+    from openpyxl.utils import coordinate_to_tuple, get_column_letter, range_boundaries
 
-    if cell.data_type != "f":
-        return False
-    return not isinstance(cell.value, str) or any(token.subtype == "RANGE" for token in Tokenizer(cell.value).items)
+    looks, row = Looks(), 0
+    with sheet._get_source() as source:
+        for _, element in iterparse(source):
+            tag, hidden = element.tag.rpartition("}")[2], element.get("hidden") in ("1", "true")
+            if tag == "row":
+                row, column = int(element.get("r", row + 1)), 0
+                looks.hidden_rows.update([row] * hidden)
+                for cell in element:
+                    column = coordinate_to_tuple(name)[1] if (name := cell.get("r")) else column + 1
+                    parts = {part.tag.rpartition("}")[2]: part.text for part in cell}
+                    looks.width = max(looks.width, column * bool(parts))
+                    result = parts.get("v") or ("" if cell.get("t") == "str" and "v" in parts else None)
+                    if "f" in parts and (result is None or (uncalculated and result == "0")):
+                        looks.no_result.add(f"{get_column_letter(column)}{row}")
+                element.clear()
+            elif tag == "col" and hidden:
+                looks.hidden_columns.update(range(int(element.attrib["min"]), int(element.attrib["max"]) + 1))
+            elif tag == "mergeCell":
+                left, top, _, bottom = (each or 0 for each in range_boundaries(element.attrib["ref"]))
+                looks.merged[top, left] = bottom
+    return looks
 
 
-def _result(cell: Any) -> str | ValueError:
-    if cell.data_type == "e" or (cell.value is None and cell.data_type == "n"):
-        return ValueError("its formula has no stored result. Mend it and save from a spreadsheet, or enter it as text")
-    return _text(cell)
+def _text(cell: Any, display: Display) -> str | ValueError:
+    from openpyxl.utils.escape import unescape
 
-
-def _text(cell: Any) -> str | ValueError:
-    value = cell.value
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, bool):
-        return str(value).upper()
-    style = cell.number_format.replace("\\", "")
-    if isinstance(value, date) and style.lower() == "yyyy-mm-dd":
-        return f"{value:%Y-%m-%d}"
-    if isinstance(value, int | float):
-        if style in ("General", "@"):
-            return f"{Decimal(f'{value:.15g}'):f}"  # a spreadsheet keeps 15 digits
-        if form := NUMBER_FORMAT.fullmatch(style):
-            number = Decimal(f"{value:.15g}") * (100 if form["percent"] else 1)
-            places = len(form["places"] or "")
-            whole, point, rest = f"{abs(number).quantize(Decimal(10) ** -places, ROUND_HALF_UP):f}".partition(".")
-            whole = f"{int(whole):,}" if form["groups"] else whole.zfill(len(form["whole"]))
-            return "-" * (number < 0) + form["sign"] + whole + point + rest + form["percent"]
-    kind = "a date or time" if isinstance(value, date | time) else "a number"
-    return ValueError(
-        f"it is stored as {kind} ({value}) in the format {style!r}, so the text that was typed is lost. "
-        "Format the cell as text, and type it again"
-    )
+    if cell.data_type == "e":
+        return ValueError(f"it shows the error {cell.value}. Mend its formula, or type the text")
+    if isinstance(cell.value, str):
+        return unescape(cell.value)  # as of _x000D_
+    if isinstance(cell.value, bool):
+        return str(cell.value).upper()
+    try:
+        return display(cell.value, cell.number_format)
+    except ValueError as error:
+        return error

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from factflow.facts import Request
 from factflow.models.generation import sample
 from factflow.models.model import LanguageModel
-from factflow.models.tokens import Example, Tokens
+from factflow.models.tokens import Example, Tokens, TooLong
 
 BARE = "{}"
 OPENINGS = ("The", "Therefore", "Because", "I", "You")
@@ -27,6 +27,15 @@ def as_contexts(prefixes: Sequence[str]) -> list[str]:
     return [BARE, *(f"{prefix}. {BARE}" for prefix in prefixes)]
 
 
+def in_context(context: str, request: Request, tokens: Tokens) -> tuple[str, Example]:
+    """The text before the prompt, and the example. A fact that leaves no room for the context goes without it."""
+    before, _, after = context.partition(BARE)
+    try:
+        return before, tokens.example(before + request.prompt + after, request.target, request)
+    except TooLong:
+        return "", tokens.example(request.prompt, request.target, request)
+
+
 @dataclass(frozen=True)
 class Rows:
     """A request's tokens in every context, the bare one first."""
@@ -40,8 +49,7 @@ class Rows:
     def of(cls, request: Request, contexts: Sequence[str], tokens: Tokens) -> "Rows":
         examples, subjects = [], []
         for context in contexts:
-            before, _, after = context.partition(BARE)
-            example = tokens.example(before + request.prompt + after, request.target, request)
+            before, example = in_context(context, request, tokens)
             length = tokens.count_through((before + request.prompt[: request.subject_end]).lstrip(), example.prompt)
             examples.append(example if request.has_subject else _closed(example, tokens))
             subjects.append(example.prompt[:length])

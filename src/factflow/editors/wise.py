@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers.activations import ACT2FN
 
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.contexts import OPENINGS, as_contexts, sample_prefixes
+from factflow.editors.contexts import OPENINGS, as_contexts, in_context, sample_prefixes
 from factflow.editors.settings import ContextSettings, Matrix, Need, OrdinaryText, bounded
 from factflow.editors.training import Course, Lesson
 from factflow.facts import Request
@@ -111,8 +111,7 @@ class Wise(Editor[Settings]):
     def _train(self, copy: Copy, mask: Tensor, request: Request) -> tuple[float, int]:
         """Teach the copy one fact. Returns the last loss and the steps taken."""
         model, settings = self.model, self.settings
-        prompts = [context.replace("{}", request.prompt) for context in self.contexts]
-        examples = [model.tokens.example(prompt, request.target, request) for prompt in prompts]
+        examples = [in_context(context, request, model.tokens)[1] for context in self.contexts]
         lesson = Lesson(request, [(Routed.whole(example.prompt, 0), example.answer) for example in examples])
         course = Course(model, [lesson], self.layer)
         rows = [*(example.prompt for example in examples), self._unrelated()]

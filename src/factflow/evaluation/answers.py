@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from factflow.evaluation import Tables
-from factflow.facts import Fact
+from factflow.facts import UNSPACED, Fact
 from factflow.models.base import Model
-from factflow.progress import Progress, silent
+from factflow.progress import Progress, part, silent
 from factflow.shape import EVERY_KIND
 
 READS = ("facts",)
@@ -18,9 +18,10 @@ SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
 # Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
 OUTER = " .,;:!?\"'()[]*_«»…\u201c\u201d\u2018\u2019\u2013\u2014\u3002\uff01\uff1f"
 LEADING = re.compile(rf"(?:(?!(?<!\.)\.\w)[{re.escape(OUTER)}])*")  # but for the point of .5 or .NET
-LETTER = r"[^\W\u2e80-\U0010ffff]"  # of a script that puts spaces between words
+LETTER = rf"[^\W{UNSPACED}\uac00-\ud7af]"  # whose word a space ends. Not so in Korean, where particles follow it
 # Austria-Hungary is not Austria, nor O'Brien O, but "Tamil-speaking" and "Sega's" do begin with Tamil and Sega.
 WORD_GOES_ON = re.compile(rf"{LETTER}|[-'\u2019][A-Z]|[-/.,]\d|[+#]")
+LINE = r"\S.*"
 CLOSING = r"[\"')\]\u201d\u2019]*"
 SENTENCE_ENDS = re.compile(rf"[{re.escape(OUTER)}]*$|{CLOSING}([.!?]+{CLOSING}(\[| (?![a-z]))|[\u3002\uff01\uff1f])")
 
@@ -39,18 +40,37 @@ def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tab
                 counts.append(max(lengths, default=0) + SPARE_TOKENS)
                 accepted.append(targets)
 
-    for record, text, targets in zip(records, replies(model, prompts, counts, progress), accepted, strict=True):
+    texts = replies(model, prompts, counts, list(map(lines_for, accepted)), progress)
+    for record, text, targets in zip(records, texts, accepted, strict=True):
         verdicts = [judge(text, target) for target in targets]
         begins, whole = map(any, zip(*verdicts, strict=True)) if verdicts else (None, None)
         record |= {"text": text, "begins_with": begins, "first_sentence": whole}
     return {"answers": records}
 
 
-def replies(model: Model, prompts: list[str], counts: list[int], progress: Progress = silent) -> list[str]:
-    """The first line of each, within its count of tokens."""
-    rows = list(map(model.tokens.prompt, prompts))
-    added = model.predict(rows, counts, progress)
-    return [model.tokens.continuation(*pair).partition("\n")[0].strip() for pair in zip(rows, added, strict=True)]
+def lines_for(targets: Iterable[str]) -> int:
+    """How many lines a reply needs to give any of them, not counting empty ones."""
+    return max((len(re.findall(LINE, target)) for target in targets), default=1)
+
+
+def replies(
+    model: Model, prompts: list[str], counts: list[int], lines: list[int], progress: Progress = silent
+) -> list[str]:
+    """The first so many lines of each, within its count of tokens."""
+    rows, added = list(map(model.tokens.prompt, prompts)), dict[int, list[int]]()
+    for one_line in (True, False):
+        if own := [number for number, most in enumerate(lines) if (most == 1) == one_line]:
+            share = part(progress, len(added) / len(rows), (len(added) + len(own)) / len(rows))
+            found = model.predict([rows[n] for n in own], [counts[n] for n in own], share, one_line)
+            added.update(zip(own, found, strict=True))
+    texts = (model.tokens.continuation(row, added[number]) for number, row in enumerate(rows))
+    return list(map(_first_lines, texts, lines))
+
+
+def _first_lines(text: str, count: int) -> str:
+    """One that starts with a line end has said nothing."""
+    match = re.match(rf"(?:{LINE}\s*){{1,{count}}}", re.sub(r"^[^\S\n]+", "", text))
+    return match[0].strip() if match else ""
 
 
 def judge(text: str, target: str) -> tuple[bool, bool]:

@@ -77,9 +77,9 @@ class Model(ABC):
 
     @abstractmethod
     def predict(
-        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent
+        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent, one_line: bool = True
     ) -> list[list[int]]:
-        """Each prompt's greedy answer, within its count of tokens."""
+        """Each prompt's greedy answer, within its count of tokens. With `one_line`, a decoder stops at a line end."""
 
     def reader(self, examples: Sequence[Example], layer: int) -> Reader:
         """`answer_logits` for some of these examples at a time, as long as nothing changes before block `layer`."""

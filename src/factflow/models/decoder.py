@@ -63,12 +63,12 @@ class Decoder(LanguageModel):
         return score(self, examples, progress, temperatures)
 
     def predict(
-        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent
+        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent, one_line: bool = True
     ) -> list[list[int]]:
-        return generate(self, prompts, counts, greedy, ends_a_line(self), progress)
+        return generate(self, prompts, counts, greedy, ends_a_reply(self, one_line), progress)
 
 
-def ends_a_line(model: LanguageModel) -> Callable[[int], bool]:
+def ends_a_reply(model: LanguageModel, one_line: bool) -> Callable[[int], bool]:
     listed = model.network.generation_config.eos_token_id  # a chat model ends its turn with a token of its own
     ends = {model.tokens.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
-    return cache(lambda token: token in ends or "\n" in model.tokens.decode([token]))
+    return cache(lambda token: token in ends or (one_line and "\n" in model.tokens.decode([token])))

@@ -118,7 +118,7 @@ class Classifier(TaskModel):
             return self.network(input_ids=tokens, attention_mask=mask.long()).logits.to(self.device, torch.float32)
 
     def predict(
-        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent
+        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent, one_line: bool = True
     ) -> list[list[int]]:
         return [result.predicted for result in self.score([Example(prompt, [0]) for prompt in prompts], progress)]
 
@@ -140,7 +140,7 @@ class EncoderDecoder(TaskModel):
         return output.logits.to(self.device, torch.float32)
 
     def predict(
-        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent
+        self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent, one_line: bool = True
     ) -> list[list[int]]:
         items = list(zip(prompts, counts, strict=True))
         found = self._map(partial(self._search, 1), items, lambda item: len(item[0]), progress)

@@ -1,16 +1,20 @@
 """Text to tokens, one way for editing and for scoring."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, quoted
+from factflow.facts import space_between
 from factflow.shape import label_number
 
 SLOT = "@PROMPT@"
 # Some chat templates write today's date, which would change the results daily.
 FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
+NO_THINKING = {"enable_thinking": False, "thinking": False}  # what chat templates call the switch
+OPEN_THOUGHT = re.compile(r"(?P<tag>[<\[])(?P<name>[\w:]*(think|thought|reasoning)\w*[>\]])\s*$", re.IGNORECASE)
 ORDINARY_TEXT = (
     "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
     "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
@@ -47,8 +51,11 @@ class Tokens:
                 tokenize=False,
                 add_generation_prompt=True,
                 chat_template=FIXED_DATE + tokenizer.get_chat_template(),
+                **NO_THINKING,
             )
             self.before, _, self.after = text.partition(SLOT)
+            if thought := OPEN_THOUGHT.search(self.after):  # the template has no switch, so the thought is left empty
+                self.after += thought.expand("\n\\g<tag>/\\g<name>\n\n")
 
     def plain(self, text: str) -> list[int]:
         """With no special token, not even where the text spells one."""
@@ -105,17 +112,21 @@ class Tokens:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def example(self, prompt: str, answer: str, name: object) -> Example:
-        """The answer's tokens are those after the prompt's when prompt, one space and answer are tokenised together."""
+        """The answer's tokens are those after the prompt's when the two are tokenised as one text."""
         if self.before and any(special in prompt + answer for special in self.tokenizer.all_special_tokens):
             raise FactflowError(
                 f"{name}: its text spells a special token, which would break the chat format. Reword it."
             )
-        prompt = prompt.strip() + self.after
-        space = "" if prompt[-1].isspace() else " "  # a chat template may end its last line itself
-        tokens = self.opening(prompt + space + answer.strip())
-        length = self.count_through(prompt, tokens)
+        prompt, answer = prompt.strip(), answer.strip()
+        space = "" if self.after[-1:].isspace() else space_between(prompt, answer)  # a template may end its own line
+        tokens = self.opening(prompt + self.after + space + answer)
+        if not space and tokens[: len(asked := self.prompt(prompt))] != asked:
+            tokens = asked + self._after("\n", answer)  # a token spans both, which no reply to the prompt can hold
+        length = self.count_through(prompt + self.after, tokens)
         if length == len(tokens):
-            raise FactflowError(f"{name}: the tokenizer gives the answer {answer!r} no token of its own. Reword it.")
+            raise FactflowError(
+                f"{name}: the tokenizer gives the answer {quoted(answer)} no token of its own. Reword it."
+            )
         if len(tokens) - 1 > self.limit:
             raise TooLong(
                 f"{name}: prompt and answer take {len(tokens)} tokens, and the model reads {self.limit}. Shorten them."

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
+from factflow.errors import visible
 from factflow.job import Job
 from factflow.plan.code import Code
 from factflow.plan.sources import Model
@@ -42,7 +43,7 @@ class Step:
     def post(self, output: str, title: str, after: Iterable[str], **arguments: Any) -> str:
         job = Job(
             self.name,
-            title,
+            visible(title),  # Snakemake prints it
             [output],
             [*after, *(self.checkpoint.artifacts() if self.checkpoint else [])],
             arguments,

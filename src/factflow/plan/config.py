@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
@@ -250,9 +251,22 @@ def results_folder(given: Mapping[str, Any], named: str | Path | None = None) ->
     """The one that is named, or the environment's, or the config's, whatever state the rest of that is in."""
     if named := named or os.environ.get(RESULTS_VARIABLE):
         return Path(named).expanduser()
-    if "results" not in given and "experiments" not in given and DEFAULT_FILE.exists():
-        given = read_yaml(DEFAULT_FILE)
+    if "results" not in given and "experiments" not in given and DEFAULT_FILE.is_file():
+        given = _own_config()
     return Path(str(given.get("results", DEFAULT_RESULTS))).expanduser()
+
+
+def _own_config() -> dict[str, Any]:
+    """Many programs have a config.yaml. Another's counts as empty. A broken one matters only if it names results."""
+    try:
+        content = read_yaml(DEFAULT_FILE)
+    except FactflowError:
+        if {b"results", b"experiments"} <= set(re.findall(rb"(?m)^(\w+) *:", DEFAULT_FILE.read_bytes())):
+            raise
+        return {}
+    return (
+        content if isinstance(content.get("experiments"), list) or content.keys() <= Config.model_fields.keys() else {}
+    )
 
 
 def read_config(given: Mapping[str, Any]) -> Config:

@@ -17,8 +17,9 @@ from factflow.plan.resources import resources
 from factflow.plan.runs import RunPlan, all_reads
 from factflow.plan.sources import Model, Sources
 from factflow.plan.statistics import StatisticsPlan, corpus_file, share_passes
-from factflow.results.manifest import Entry, Manifest, stored_experiments, stored_run_ids
-from factflow.store import DATABASE, REPORT
+from factflow.results.manifest import Entry, Manifest, manifest_file, stored_experiments, stored_run_ids
+from factflow.results.succession import earlier_name
+from factflow.store import DATABASE, REPORT, read_header
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,11 @@ def _fitted(experiment: Experiment, model: Model) -> Experiment:
     return experiment.model_copy(update={"evaluations": [name for name in experiment.evaluations if name in able]})
 
 
+def _has_its_file(results: Path, run: Manifest) -> bool:
+    """A run keeps its id when rows that it does not edit change. It must not keep the file's old version alive."""
+    return read_header(results / manifest_file(run.run_id)).get("facts") == run.facts
+
+
 def _database_job(
     board: Board, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job]
 ) -> list[Job]:
@@ -115,13 +121,13 @@ def _database_job(
     step = Step(board, "database", None)
     files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
     definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
-    everything = {
-        name: list(map(asdict, entries)) for name, entries in (stored_experiments(board.results) | experiments).items()
-    }
+    defined, earlier = stored_experiments(board.results) | experiments, set(map(earlier_name, experiments))
+    everything = {name: list(map(asdict, entries)) for name, entries in defined.items() if name not in earlier}
     stored = stored_run_ids(board.results)
     stamp = step.artifact(definitions, everything, sorted(stored | runs.keys()))
     present = all((board.results / name).exists() for name in (DATABASE, REPORT))
-    if not jobs and stamp in board.stored and runs.keys() <= stored and present:
+    current = not jobs and stamp in board.stored and runs.keys() <= stored and present
+    if current and all(_has_its_file(board.results, run) for run in runs.values()):
         return []
     stamp_inputs = [output for job in jobs for output in job.outputs]
     own = {name: everything[name] for name in experiments}

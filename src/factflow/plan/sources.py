@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -17,14 +16,15 @@ from factflow.data.questions import prepare_questions
 from factflow.data.references import FILES as REFERENCE_FILES
 from factflow.data.references import prepare_references
 from factflow.data.training import apart_from
-from factflow.errors import FactflowError, first_line
+from factflow.errors import FactflowError, first_line, say
 from factflow.facts import Fact
 from factflow.job import Checkpoint, signature
 from factflow.locations import workflow_root
+from factflow.ownership import SOURCES
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry, TaskEntry, TrainingEntry
 from factflow.shape import Shape
-from factflow.store import address, checked, checksum, damaged, publishing, write_json
+from factflow.store import address, check_readable, checked, checksum, damaged, publishing, read_header, write_json
 
 # Weights, config and tokenizer.
 MODEL_FILES = [
@@ -73,11 +73,12 @@ class Facts:
 
 
 class Sources:
-    def __init__(self, results: Path, code: Code) -> None:
-        self.results, self.code = results, code
+    def __init__(self, results: Path, code: Code, read_only: bool = False) -> None:
+        self.results, self.code, self.read_only = results, code, read_only
         self.notices: dict[str, None] = {}  # in order, each once
-        self._memory_file = results / "sources.json"
+        self._memory_file = results / SOURCES
         self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}, "sound": {}}
+        check_readable(self._memory_file)
         if self._memory_file.exists():
             try:
                 self._memory |= json.loads(self._memory_file.read_bytes())
@@ -164,9 +165,11 @@ class Sources:
     def questions(self, task: TaskEntry, items: int) -> str:
         path = _local(task.path, f"file for {task.name},") if task.path else None
         write = partial(prepare_questions, task.name, path, items)
-        return self._prepared(
+        artifact = self._prepared(
             "questions", ["factflow.data.questions"], [path] if path else [], [task.name, items], write
         )
+        self.notices |= {f"{task.path}: {notice}": None for notice in read_header(self.results / artifact)["notices"]}
+        return artifact
 
     def references(self, folder: str) -> str:
         paths = [_local(f"{folder.rstrip('/')}/{name}", "reference file") for name in REFERENCE_FILES]
@@ -239,13 +242,14 @@ class Sources:
 
     def _remember(self, kind: str, values: dict[str, Any]) -> None:
         self._memory[kind] |= values
-        write_json(self._memory_file, self._memory)
+        if not self.read_only:
+            write_json(self._memory_file, self._memory)
 
 
 def _fetch(name: str, revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download  # slow to import, and rarely needed
 
-    print(f"Fetching {name}", file=sys.stderr)
+    say(f"Fetching {name}", aside=True)
     try:
         return Path(
             snapshot_download(

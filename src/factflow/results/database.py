@@ -8,22 +8,23 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from factflow.data.prepared import read_fact_hashes
 from factflow.errors import first_line
 from factflow.locations import workflow_root
+from factflow.ownership import own_files
 from factflow.results.bootstrap import bootstrap
-from factflow.results.manifest import Entry, Manifest, store_experiment, store_run, stored_experiments, stored_runs
+from factflow.results.manifest import Entry, Manifest, store_run, stored_experiments, stored_runs
 from factflow.results.report import write_report
-from factflow.store import CHECKSUMS, DATABASE, FORMAT, atomically, checked, damaged
+from factflow.results.succession import redefine
+from factflow.store import DATABASE, FORMAT, address, atomically, checked, damaged, discard
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
     """Store these experiments' definitions and their finished runs, then build the database and the report anew."""
-    for stamp in [*results.glob("stamps/[!.]*"), *results.glob(f"{CHECKSUMS}/stamps/[!.]*")]:
-        stamp.unlink()
+    discard_stamps(results)
     for run in runs:
         store_run(results, run)
-    for name, entries in experiments.items():
-        store_experiment(results, name, entries)
+    redefine(results, experiments)
 
     # Built aside and renamed, which works even while someone has the old one open.
     with atomically(results / DATABASE) as draft:
@@ -33,6 +34,12 @@ def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manife
             bootstrap(database)
         (results / f"{DATABASE}.wal").unlink(missing_ok=True)  # the old file's log would make the new one unopenable
     write_report(results, experiments)
+
+
+def discard_stamps(results: Path) -> None:
+    """A stamp says that the database is current."""
+    for stamp in own_files(results, "stamps"):
+        discard(results, stamp)
 
 
 def create(database: duckdb.DuckDBPyConnection) -> None:
@@ -53,10 +60,15 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
     def files_in(folder: str) -> list[Path]:
         return sorted(checked(results, folder).glob("*.parquet"))
 
+    @cache
+    def facts_in(file: str | None) -> list[str]:
+        return read_fact_hashes(checked(results, file)) if file and (results / file).exists() else []
+
     for name, entries in stored_experiments(results).items():
         insert("experiments", pl.DataFrame(entries).with_row_index("place"), experiment=name)
 
-    for run in stored_runs(results):
+    runs = {run.run_id: run for run in stored_runs(results)}
+    for run in runs.values():
         insert("runs", pl.DataFrame([_run_row(run)]))
         for table, rows in _editing_rows(run).items():
             insert(table, pl.DataFrame(rows), run_id=run.run_id)
@@ -64,6 +76,8 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
             if not all((results / folder).exists() for folder in folders):
                 continue  # some were deleted, and a figure from the rest would mislead
             insert("points", pl.DataFrame({"run_id": run.run_id, "edits": edits}))
+            items = _items(runs.get(run.baseline_id, run), facts_in(run.facts)[:edits])
+            insert("items", pl.DataFrame(items), run_id=run.run_id, edits=edits)
             for file in (file for folder in folders for file in files_in(folder)):
                 found = _read(file)
                 if "position" in found:
@@ -71,6 +85,15 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
                 if "fact_id" in found:
                     found = found.filter(~pl.col("position").is_in(run.replaced_by(edits)))
                 insert(file.stem, found, run_id=run.run_id, edits=edits)
+
+
+def _items(baseline: Manifest, fact_hashes: list[str]) -> dict[str, str]:
+    """Equal for runs on the same facts and probes, or held-out text. Where that is not known, for one baseline's."""
+    texts = [file for file in baseline.inputs if file.startswith("corpora/")]
+    return {
+        "facts": address(fact_hashes or baseline.run_id, baseline.measures),
+        "passages": address(texts or baseline.run_id),
+    }
 
 
 def _read(file: Path) -> pl.DataFrame:
@@ -110,6 +133,9 @@ def _run_row(run: Manifest) -> dict[str, Any]:
         row |= {key: getattr(run.recipe, key) for key in ("settings", "seed", "batch_size", "precision")}
     if run.training:
         kept = ("training_facts", "validation_facts", "best_step", "seconds")
-        row["training"] = {key: run.training[key] for key in kept} | {"left_out": run.left_out}
+        row["training"] = {key: run.training[key] for key in kept} | {
+            "left_out": run.left_out,
+            "untrained": run.untrained,
+        }
     row |= {"statistics": run.statistics} | run.measures | run.environment
     return {key: json.dumps(value) if isinstance(value, dict) else value for key, value in row.items()}

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 from tabulate import tabulate
 
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, visible
 
 Rows = Sequence[Sequence[Any]]
 
@@ -73,8 +73,7 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 def printable(value: Any, float_format: str = "") -> str:
     """On one line, and with no control codes for the terminal."""
-    text = format(value, float_format) if isinstance(value, float) else "" if value is None else str(value)
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return visible(format(value, float_format) if isinstance(value, float) else "" if value is None else str(value))
 
 
 def _aligned(columns: Sequence[str], rows: Rows, style: str, float_format: str, escape: Callable[[str], str]) -> str:

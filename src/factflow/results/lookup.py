@@ -25,13 +25,17 @@ def all_runs(results: Path) -> list[Manifest]:
     )
 
 
-def find_run(results: Path, name: str) -> Manifest:
-    """By its label, or else by its id or a prefix of that."""
+def runs_called(results: Path, name: str) -> list[Manifest]:
+    """By their label, or else by their id or a prefix of that."""
     runs, names = all_runs(results), names_of_runs(results)
     found = [run for run in runs if any(entry.editor == name for _, entry in names[run.run_id])]
-    found = found or [run for run in runs if name and run.run_id.startswith(name.lower())]
+    return found or [run for run in runs if name and run.run_id.startswith(name.lower())]
+
+
+def find_run(results: Path, name: str) -> Manifest:
+    found, names = runs_called(results, name), names_of_runs(results)
     if not found:
-        labels = dict.fromkeys(entry.editor for run in runs for _, entry in names[run.run_id])
+        labels = dict.fromkeys(entry.editor for run in all_runs(results) for _, entry in names[run.run_id])
         hint = choices(name, labels) if labels else ""
         raise FactflowError(f"{results} has no run '{name}'. {hint} `factflow runs` lists the ids.")
     if len(found) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from factflow.job import Checkpoint, Recipe
-from factflow.store import FORMAT, address, checked, publishing, read_header
+from factflow.store import FORMAT, address, check_readable, checked, discard, publishing, read_header
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class Manifest:
         supplies = self.recipe.statistics if self.recipe else []
         return {*self.artifacts(), *supplies, *self.inputs, *filter(None, [self.facts])}
 
+    @property
+    def untrained(self) -> bool:
+        """Whether no step of training did better than the state that it began with, which is therefore used."""
+        return self.training is not None and self.training["best_step"] == 0
+
     def replaced_by(self, edits: int) -> list[int]:
         """The positions of the facts that no longer count after so many edits."""
         return [old for old, new in self.replaced.items() if new <= edits]
@@ -62,6 +67,10 @@ class Entry:
     editor: str
     seed: int
     run_id: str
+
+    @property
+    def names(self) -> tuple[str, str, str, int]:
+        return self.model, self.dataset, self.editor, self.seed
 
 
 def store_run(results: Path, run: Manifest) -> None:
@@ -94,9 +103,11 @@ def stored_runs(results: Path) -> list[Manifest]:
 
 
 def store_experiment(results: Path, name: str, entries: list[Entry]) -> None:
-    """Replaces any earlier definition."""
-    content = {"format": FORMAT, "name": name, "entries": list(map(asdict, entries))}
-    _store(results, experiment_file(name), content)
+    """Replaces any earlier definition. With no entries, the experiment is gone."""
+    if entries:
+        _store(results, experiment_file(name), {"format": FORMAT, "name": name, "entries": list(map(asdict, entries))})
+    else:
+        discard(results, experiment_file(name))
 
 
 def stored_experiments(results: Path) -> dict[str, list[Entry]]:
@@ -118,5 +129,6 @@ def _store(results: Path, file: str, content: dict[str, Any]) -> None:
 
 
 def _stored(results: Path, folder: str) -> list[dict[str, Any]]:
+    check_readable(results, results / folder)
     names = sorted(path.name for path in (results / folder).glob("*.json"))
     return [read_header(checked(results, f"{folder}/{name}")) for name in names]

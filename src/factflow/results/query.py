@@ -10,12 +10,13 @@ from typing import Any
 import duckdb
 
 from factflow.errors import FactflowError, first_line
-from factflow.store import DATABASE, damaged
+from factflow.store import DATABASE, check_readable, damaged
 
 
 def query(results: Path, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], list[tuple[Any, ...]]]:
     """Column names and rows. The database is opened read-only."""
     path = results / DATABASE
+    check_readable(results, path)
     if not path.exists():
         raise FactflowError(f"{path} does not exist. Run `factflow run` first, or name the folder with --results.")
     with _opened(path) as database:

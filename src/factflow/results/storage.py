@@ -1,30 +1,16 @@
 """What the runs of a results folder take on disk, and removing them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from factflow.errors import FactflowError
-from factflow.results.database import gather
+from factflow.ownership import ARTIFACTS, PLAN, own_files
+from factflow.results.database import discard_stamps, gather
 from factflow.results.formats import table
 from factflow.results.lookup import all_runs, names_of_runs
-from factflow.results.manifest import (
-    Manifest,
-    experiment_file,
-    manifest_file,
-    store_experiment,
-    stored_experiments,
-    stored_runs,
-)
-from factflow.store import UNFINISHED, discard
-
-FOLDERS = (
-    *("facts", "questions", "references", "encoders"),
-    *("corpora", "covariances", "null_spaces", "segments", "records", "stretches"),
-    *("models", "translations", "alternatives", "trained", UNFINISHED),
-)
-ADDRESS = re.compile(r"[0-9a-f]{16}(\.\w+)?")  # anything else in those folders is the user's
+from factflow.results.manifest import Manifest, manifest_file, store_experiment, stored_experiments, stored_runs
+from factflow.store import DATABASE, discard
 
 
 def megabytes(results: Path, files: Iterable[str]) -> float:
@@ -48,6 +34,13 @@ def run_table(results: Path, shown: Sequence[Manifest] = ()) -> str:
     return table(["run", "label", "experiment", "model", "facts", "edits", "own MB", "shared MB"], rows, ".1f")
 
 
+def superseded(results: Path) -> list[Manifest]:
+    """The runs that no experiment lists any more, and that no listed run is measured against."""
+    runs, names = stored_runs(results), names_of_runs(results)
+    needed = {run_id for run in runs if names[run.run_id] for run_id in (run.run_id, run.baseline_id)}
+    return [run for run in runs if run.run_id not in needed]
+
+
 def unneeded(results: Path, removed: Sequence[Manifest] = ()) -> list[str]:
     """The files that no run needs, once those runs are gone. Logs go with what their jobs made."""
     gone = {run.run_id for run in removed}
@@ -57,24 +50,21 @@ def unneeded(results: Path, removed: Sequence[Manifest] = ()) -> list[str]:
             f"run {dependent.run_id} is measured against {dependent.baseline_id}. Name both, or keep the unedited run."
         )
     needed = {Path(file).stem for run in kept for file in run.files()}
-    needed |= {stamp.name for stamp in results.glob("stamps/*")}
-    paths = (path for folder in (*FOLDERS, "logs") for path in sorted((results / folder).glob("*")))
-    return [
-        f"{path.parent.name}/{path.name}" for path in paths if ADDRESS.fullmatch(path.name) and path.stem not in needed
-    ]
+    needed |= {stamp.name for stamp in results.glob("stamps/*") if not removed}
+    files = (file for folder in (*ARTIFACTS, "logs") for file in own_files(results, folder))
+    return [file for file in files if Path(file).stem not in needed]
 
 
 def remove(results: Path, runs: Sequence[Manifest], files: Sequence[str]) -> None:
-    """In an order that leaves a sound folder wherever it is stopped."""
+    """In an order that leaves a sound folder wherever it is stopped, and the rest for the next time."""
     gone = {run.run_id for run in runs}
+    if runs:
+        discard_stamps(results)
     for run in sorted(runs, key=lambda run: run.run_id == run.baseline_id):
         discard(results, manifest_file(run.run_id))
     for name, entries in stored_experiments(results).items():
-        if left := [entry for entry in entries if entry.run_id not in gone]:
-            store_experiment(results, name, left)
-        else:
-            discard(results, experiment_file(name))
-    for file in files:
-        discard(results, file)
-    if runs:
+        store_experiment(results, name, [entry for entry in entries if entry.run_id not in gone])
+    if (results / DATABASE).exists() and not own_files(results, "stamps"):
         gather(results, {}, [])
+    for file in [PLAN, *reversed(files)]:  # the plan's notices quote facts. A log is known as ours by its job's file
+        discard(results, file)

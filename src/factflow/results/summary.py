@@ -10,8 +10,12 @@ from factflow.results.query import query
 # From the bootstrap's table, since the view `leaderboard` reads every record and a run with nothing to do should not.
 LEADERBOARD = """
     SELECT experiment, model, dataset, editor, seed, edits, efficacy, generalization, specificity, score, "95%",
-           exact_match, free_generation, portability, perplexity, if(collapsed, 'COLLAPSED', NULL) AS warning
+           exact_match, free_generation, portability, perplexity,
+           nullif(concat_ws(' ', CASE WHEN collapsed THEN 'COLLAPSED' END, untrained), '') AS warning
     FROM experiments
+    LEFT JOIN (
+        SELECT run_id, 'UNTRAINED' AS untrained FROM runs WHERE (training ->> 'untrained')::BOOLEAN
+    ) USING (run_id)
     JOIN points USING (run_id)
     LEFT JOIN (
         PIVOT (SELECT run_id, edits, measure, value FROM replicates WHERE resample = 0)
@@ -26,6 +30,10 @@ LEADERBOARD = """
     ORDER BY experiment, place, edits
 """
 COLLAPSED = "COLLAPSED: perplexity is over five times the unedited model's. That model is broken, whatever its score."
+UNTRAINED = (
+    "UNTRAINED: no step of training did better on the validation facts than the untrained state, which is therefore "
+    "used. Train for more steps, or with another learning rate."
+)
 
 
 def leaderboard(results: Path, experiments: Sequence[str]) -> str:
@@ -37,4 +45,5 @@ def leaderboard(results: Path, experiments: Sequence[str]) -> str:
         shown = [index for index in range(3, len(columns)) if any(row[index] is not None for row in own)]
         header, *body = ([row[index] for index in shown] for row in [columns, *own])
         parts.append(printable("{}: {} on {}".format(*names)) + "\n" + table(header, body, ".1f"))
-    return "\n\n".join(parts + [COLLAPSED] * any(row[-1] for row in rows))
+    warnings = {word for row in rows for word in (row[-1] or "").split()}
+    return "\n\n".join(parts + [text for text in (COLLAPSED, UNTRAINED) if text.partition(":")[0] in warnings])

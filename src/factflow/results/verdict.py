@@ -1,10 +1,12 @@
 """What editing a user's facts did, in plain words."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from factflow.data.dataset import listed
 from factflow.data.prepared import read_facts
+from factflow.errors import quoted
 from factflow.results.manifest import Manifest
 from factflow.results.query import query
 from factflow.results.summary import COLLAPSED
@@ -31,28 +33,40 @@ UNRELATED = """
 """
 
 
-def verdict(results: Path, run: Manifest) -> list[str]:
-    """Of a run with the evaluations `recall`, `perplexity` and `answers`, at its end."""
+@dataclass(frozen=True)
+class Verdict:
+    lines: list[str]
+    shortfall: str | None  # why the model is not good enough to be exported
+
+
+def verdict(results: Path, run: Manifest, require: float) -> Verdict:
+    """Of a run with the evaluations `recall`, `perplexity` and `answers`. `require` percent of its facts must hold."""
     assert run.facts, "the run was planned by this release"
     pair = [run.run_id, run.baseline_id, run.edits]
     facts = read_facts(checked(results, run.facts))
     rows = query(results, REPLIES, pair)[1]
-    lines = []
+    lines, shortfall = [], None
 
+    holding = [row[7] for row in rows if row[1] == "edit"]
+    if 100 * sum(holding) < require * len(holding):
+        shortfall = f"only {sum(holding)} of {len(holding)} facts hold, where {require:g}% are required"
     for kind, name in (("edit", "facts"), ("paraphrase", "paraphrases")):
         if own := [row for row in rows if row[1] == kind]:
             before, after = (sum(row[column] for row in own) for column in (6, 7))
             line = f"In free generation the model gives the answer to {after} of {len(own)} {name} ({before} before)."
             failed = [
-                f"{facts[position].request.origin}: {prompt!r} should give {target!r}, but gives {text!r}"
+                f"{facts[position].request.origin}: {quoted(prompt)} should give {quoted(target)}, "
+                f"but gives {quoted(text)}"
                 for position, _, prompt, target, _, text, _, holds in own
                 if kind == "edit" and not holds
             ]
-            lines.append(line + (f" These failed:{listed(failed, SHOWN)}" if failed else ""))
+            lines.append(
+                line + (f" These failed:{listed(failed, len(failed) if shortfall else SHOWN)}" if failed else "")
+            )
 
     if kept := {row[2]: row for row in rows if row[1] == "keep"}.values():
         changed = [
-            f"{facts[position].request.origin}: {prompt!r} gave {old!r}, and now gives {new!r}"
+            f"{facts[position].request.origin}: {quoted(prompt)} gave {quoted(old)}, and now gives {quoted(new)}"
             for position, _, prompt, _, old, new, _, holds in kept
             if not holds and _first_sentence(old) != _first_sentence(new)
         ]
@@ -61,12 +75,14 @@ def verdict(results: Path, run: Manifest) -> list[str]:
 
     [(before, after, collapsed)] = query(results, PERPLEXITY, pair)[1]
     lines.append(f"Perplexity on held-out text went from {before:.1f} to {after:.1f} ({after / before - 1:+.1%}).")
-    lines += [COLLAPSED] * bool(collapsed)
+    if collapsed:
+        lines.append(COLLAPSED)
+        shortfall = shortfall or ("the model has collapsed" if require else None)
     [(prompts, agreement)] = query(results, UNRELATED, [run.run_id, run.edits])[1]
     if prompts:
         lines.append(f"On {prompts} unrelated prompts, {agreement:.0f}% of the top predictions are as they were.")
-    return lines
+    return Verdict(lines, shortfall)
 
 
 def _first_sentence(text: str) -> str:
-    return re.split(r"(?<=[.!?]) ", text, maxsplit=1)[0]
+    return re.split(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f])", text, maxsplit=1)[0]

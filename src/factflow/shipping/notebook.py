@@ -13,11 +13,11 @@ from factflow.data.sheets import json_sheet
 from factflow.data.table import read_table
 from factflow.editors.base import Supply, no_supply
 from factflow.editors.settings import Covariance, Need, NullSpace, OrdinaryText
-from factflow.errors import FactflowError
+from factflow.errors import FactflowError, say
 from factflow.evaluation import answers
 from factflow.facts import standing
 from factflow.models.base import Model
-from factflow.models.loading import adopt, release
+from factflow.models.borrowing import borrowed
 from factflow.models.model import LanguageModel
 from factflow.models.null_space import split_directions
 from factflow.models.statistics import MOMENTS, own_text
@@ -30,6 +30,7 @@ from factflow.shape import Shape
 from factflow.shipping.opening import weights_only
 from factflow.shipping.patch import EDITOR, ROUND
 from factflow.steps.editing import editor_of
+from factflow.steps.lengths import check_facts
 
 SOURCE = Path("the list of facts")  # for messages
 
@@ -46,11 +47,12 @@ def edit(
 ) -> list[dict[str, Any]]:
     """Change the model's weights in place. Each fact has a table's columns as its keys.
 
-    Returns what the model now says to each prompt, and whether that `begins_with` the target. After an error the
-    weights are as they were.
+    Returns what the model now says to each prompt, and whether that `begins_with` the target. After an error or an
+    interrupt the model is as it was.
     """
-    table = read_table(SOURCE, json_sheet(SOURCE, list(map(dict, facts))), Selection())
-    numbered = dict(enumerate(table.facts))
+    if any(weight.is_inference() for weight in model.parameters()):
+        raise FactflowError("the model was made under torch.inference_mode(), which has no gradients. Load it outside.")
+    table = read_table(SOURCE, json_sheet(SOURCE, _as_records(facts)), Selection())
     prompt_format = prompt_format or ("chat" if tokenizer.chat_template else "plain")
     try:
         check_name("editor", editor, installed_editors())
@@ -59,10 +61,13 @@ def edit(
         fitted = fitted_settings(editor, settings, config, Shape.of(config))
     except ValueError as error:
         raise FactflowError(f"{error}.") from error
+    if prompt_format == "chat" and not tokenizer.chat_template:
+        raise FactflowError("prompt_format is 'chat', but the tokenizer has no chat template. Use 'plain'.")
+    for notice in table.notices:
+        say(f"Note: {notice}", aside=True)
 
-    trained = [weight for weight in model.parameters() if weight.requires_grad]
-    ours = adopt(model, tokenizer, model.device, "mixed", prompt_format)
-    try:
+    with borrowed(model, tokenizer, prompt_format) as ours:
+        check_facts(ours.tokens, table.facts, "the model")
         writer = editor_of(class_of(editor), asdict(fitted), ours, seed, _supply(ours, fitted.needs()))
         writer.prepare()
         requests = [fact.request for fact in table.facts]
@@ -73,17 +78,16 @@ def edit(
         ours.undo()
         ours.narrow()
         editor_of(class_of(editor), asdict(fitted), ours, seed).restore(saved)
-        counted = {number: numbered[number] for number in standing(dict(enumerate(requests)))}
+        counted = {number: table.facts[number] for number in standing(dict(enumerate(requests)))}
         said = answers.evaluate(ours, silent, counted)["answers"]
-    except BaseException:
-        ours.undo()
-        raise
-    finally:
-        ours.narrow()
-        release(model)
-        for weight in trained:
-            weight.requires_grad_()
     return [{key: row[key] for key in ("kind", "prompt", "target", "text", "begins_with")} for row in said]
+
+
+def _as_records(facts: Iterable[Mapping[str, Any]]) -> Any:
+    """As JSON would hold them."""
+    if isinstance(facts, Mapping):
+        return dict(facts)
+    return [dict(fact) if hasattr(fact, "keys") else fact for fact in facts]
 
 
 def _supply(model: Model, needs: list[Need]) -> Supply:

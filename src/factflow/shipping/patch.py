@@ -1,5 +1,6 @@
 """The config behind `factflow edit`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import yaml
 from factflow.errors import FactflowError
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry, Statistics, read_config
+from factflow.plan.plan import make_plan
 from factflow.plan.sources import Sources
 from factflow.plan.statistics import corpus_file
+from factflow.results.manifest import Manifest
 from factflow.store import address, atomically
 
 EDITOR = "holdfast"
@@ -17,10 +20,12 @@ ROUND = 10  # facts. Appended rows are edited from the last whole round on
 HELD_OUT_TOKENS = 4096
 
 
-def write_config(results: Path, name: str, model: str, facts: str, corpus: str, prompt_format: str | None) -> Path:
-    """With one experiment, whose edited run is labelled `name`. The facts are checked before the model is fetched."""
+def write_config(
+    results: Path, out: Path, model: str, facts: str, corpus: str, prompt_format: str | None
+) -> tuple[Path, Manifest]:
+    """With one experiment, named after `out`. Returns its file and the run that it plans."""
     sources, dataset = Sources(results, Code()), {"name": Path(facts).name, "path": facts}
-    sources.facts(DatasetEntry.model_validate(dataset))
+    sources.facts(DatasetEntry.model_validate(dataset))  # a mistake in them should not wait for the model to download
     corpus_file(corpus)
     found = sources.model(model)
     if found.shape.kind != "decoder":
@@ -28,10 +33,10 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
             f"{model} is no decoder, and this command edits only those. Run `factflow init`, and give it the editor ft."
         )
     experiment: dict[str, Any] = {
-        "name": experiment_of(name),
+        "name": f"edit {os.path.relpath(out, results.resolve().parent)}",
         "models": [model],
         "datasets": [dataset],
-        "editors": [{"name": EDITOR, "label": name}],
+        "editors": [{"name": EDITOR, "label": out.name}],
         "batch_size": ROUND,
         "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
         "evaluations": ["recall", "perplexity", "answers"],
@@ -39,12 +44,8 @@ def write_config(results: Path, name: str, model: str, facts: str, corpus: str, 
         "held_out": {"corpus": corpus, "tokens": HELD_OUT_TOKENS},
     }
     config = {"results": str(results), "experiments": [experiment]}
-    read_config(config)
+    [edited] = [run for run in make_plan(read_config(config)).runs if run.recipe]
     path = results / "configs" / f"{address(config)}.yaml"
     with atomically(path) as draft:
         draft.write_text(yaml.safe_dump(config, sort_keys=False))
-    return path
-
-
-def experiment_of(name: str) -> str:
-    return f"edit {name}"
+    return path, edited

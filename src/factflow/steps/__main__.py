@@ -5,6 +5,7 @@ The log goes to standard error. Progress also goes to standard output, for the t
 
 import gc
 import os
+import re
 import sys
 import time
 import traceback
@@ -17,7 +18,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, validate_call
 
 from factflow.cards import claim
-from factflow.errors import FactflowError, first_line
+from factflow.errors import FactflowError, first_line, say
 from factflow.job import Job, signature
 from factflow.locks import working
 from factflow.plan.code import Code
@@ -25,7 +26,7 @@ from factflow.steps.task import Task
 from factflow.store import UNFINISHED, discard, publishing
 
 REPORT_SECONDS = 10
-FAILED = "failed: "  # opens the last line of a failed job's log
+FAILED = "failed: "  # opens the last entry of a failed job's log
 
 
 class Reporter:
@@ -42,11 +43,17 @@ class Reporter:
         if done_then < share < 1 and now - self.reported >= REPORT_SECONDS:
             self.reported = now
             text = f"{share:.0%}, {timedelta(seconds=round((now - then) * (1 - share) / (share - done_then)))} left"
-            print(f"  {self.title}: {text}", flush=True)
+            say(f"  {self.title}: {text}")
             self.log(text)
 
     def log(self, text: str) -> None:
-        print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}", file=sys.stderr, flush=True)
+        say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}", aside=True)
+
+
+def failure_in(log: Path) -> str | None:
+    """Why its job failed, in as many lines as that takes."""
+    text = log.read_text(errors="replace") if log.exists() else ""
+    return match[1].rstrip() if (match := re.search(rf"(?ms)^[\d: -]+{FAILED}(.*)", text)) else None
 
 
 def check_sources(job: Job) -> None:

@@ -1,4 +1,5 @@
 -- Every figure is a view over the records. The files of this folder run in order.
+-- Older clients read these views too, and cannot read one that calls if(): write CASE.
 
 -- The keys of every view that names editors: each experiment as it is defined now, at each evaluation point.
 CREATE VIEW entries AS
@@ -10,8 +11,9 @@ ORDER BY experiment, place, edits;
 CREATE VIEW series AS
 SELECT
     experiment, model, dataset,
-    editor || if(count(DISTINCT run_id) OVER (PARTITION BY experiment, model, dataset, editor) > 1, ', seed ' || seed, '')
-        AS editor,
+    CASE count(DISTINCT run_id) OVER (PARTITION BY experiment, model, dataset, editor)
+        WHEN 1 THEN editor ELSE editor || ', seed ' || seed
+    END AS editor,
     edits, run_id, place,
     edits = max(edits) OVER (PARTITION BY experiment, model, dataset) AS is_last
 FROM experiments JOIN points USING (run_id)

@@ -23,7 +23,7 @@ LEFT JOIN probes AS rival
 LEFT JOIN probes AS unedited
     ON (unedited.run_id, unedited.edits, unedited.position, unedited.probe, unedited.role, unedited.alias)
      = (runs.baseline_id, answer.edits, answer.position, answer.probe, answer.role, answer.alias)
-WHERE answer.role = if(in_scope(answer.kind), 'new', 'old')
+WHERE answer.role = CASE WHEN in_scope(answer.kind) THEN 'new' ELSE 'old' END
 GROUP BY ALL;
 
 CREATE VIEW fact_measures AS

@@ -4,8 +4,8 @@ CREATE VIEW fact_figures AS
 WITH chosen AS (
     SELECT
         run_id, fact_measures.edits, position, kind, exact_match,
-        if(specificity_measure = 'full_agreement', full_agreement, agreement) AS kept,
-        CASE if(in_scope(kind), success_measure, specificity_measure)
+        CASE specificity_measure WHEN 'full_agreement' THEN full_agreement ELSE agreement END AS kept,
+        CASE (CASE WHEN in_scope(kind) THEN success_measure ELSE specificity_measure END)
             WHEN 'preference' THEN preference
             WHEN 'token_accuracy' THEN token_accuracy
             WHEN 'exact_match' THEN exact_match
@@ -19,11 +19,11 @@ wide AS (
         run_id, edits, position,
         avg(figure) FILTER (kind = 'edit') AS efficacy,
         avg(figure) FILTER (kind = 'paraphrase') AS generalization,
-        avg(figure) FILTER (NOT in_scope(kind) AND kind <> 'test') AS specificity,
+        avg(figure) FILTER (NOT in_scope(kind) AND kind NOT IN ('test', 'distractor')) AS specificity,
         avg(figure) FILTER (kind = 'portability') AS portability,
         avg(exact_match) FILTER (kind = 'edit') AS exact_match,
         avg(exact_match) FILTER (kind = 'paraphrase') AS equivalence,
-        avg(kept) FILTER (NOT in_scope(kind) AND kind <> 'test') AS retain,
+        avg(kept) FILTER (NOT in_scope(kind) AND kind NOT IN ('test', 'distractor')) AS retain,
         avg(exact_match) FILTER (kind = 'test') AS test_accuracy
     FROM chosen
     GROUP BY ALL

@@ -30,7 +30,7 @@ guesses AS (
 SELECT
     run_id, edits, task, sum(support)::INTEGER AS n, sum(too_long)::INTEGER AS too_long,
     100 * sum(hits) / nullif(n, 0) AS accuracy,
-    100 * sum(if(hits > 0, support * 2 * hits / (support + guesses), 0)) / nullif(n, 0) AS f1
+    100 * sum(CASE WHEN hits > 0 THEN support * 2 * hits / (support + guesses) ELSE 0 END) / nullif(n, 0) AS f1
 FROM classes LEFT JOIN guesses USING (run_id, edits, task, answer)
 GROUP BY run_id, edits, task;
 

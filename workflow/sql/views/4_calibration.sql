@@ -3,7 +3,7 @@
 CREATE VIEW scored_roles AS
 SELECT
     run_id, points.edits, kind,
-    if(method <> 'unedited' AND in_scope(kind), min(role), max(role)) AS role  -- new < old
+    CASE WHEN method <> 'unedited' AND in_scope(kind) THEN min(role) ELSE max(role) END AS role  -- new < old
 FROM (SELECT run_id, edits, kind, role FROM probes UNION SELECT run_id, edits, kind, role FROM tempered) AS points
 JOIN runs USING (run_id)
 GROUP BY run_id, points.edits, kind, method;

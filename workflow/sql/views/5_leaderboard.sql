@@ -31,7 +31,7 @@ SELECT
     any_value(value) FILTER (measure = 'equivalence') AS equivalence_accuracy,
     any_value(value) FILTER (measure = 'retain') AS retain_accuracy,
     any_value(value) FILTER (measure = 'deterioration') AS performance_deterioration,
-    if(success_rate IS NOT NULL AND equivalence_accuracy IS NULL, 'no fact has a paraphrase', NULL) AS reason
+    CASE WHEN success_rate IS NOT NULL AND equivalence_accuracy IS NULL THEN 'no fact has a paraphrase' END AS reason
 FROM entries
 LEFT JOIN (FROM replicates WHERE resample = 0) USING (run_id, edits)
 GROUP BY ALL;

@@ -11,7 +11,7 @@ FROM passages
 UNION ALL
 SELECT
     run_id, edits, task, 'task', 0, max(item) OVER (PARTITION BY run_id, edits, task) + 1, item + 1,
-    if(chosen = answer, 100, 0), if(chosen IS NULL, 0, 1)
+    CASE WHEN chosen = answer THEN 100 ELSE 0 END, (chosen IS NOT NULL)::INTEGER
 FROM questions
 UNION ALL
 SELECT run_id, edits, kind || '_' || name, form, part, edits, position, value, 1
@@ -36,20 +36,39 @@ GROUP BY run_id, edits, measure;
 CREATE VIEW intervals AS
 SELECT entries.*, measure, value, low, high FROM entries JOIN run_intervals USING (run_id, edits);
 
--- One run less another on the same data set and number of edits. Both get the same resamples, so what the facts have in
--- common cancels.
+-- One run less another that has the same facts and probes, and for perplexity or a task also the same passages or
+-- questions. Both get the same resamples, so what the items have in common cancels.
 CREATE VIEW differences AS
+WITH tasks AS (
+    SELECT run_id, edits, task AS measure, bit_xor(DISTINCT hash(item, prompt, choices, answer))::VARCHAR AS questions
+    FROM questions
+    GROUP BY ALL
+),
+asked AS (
+    FROM tasks
+    UNION ALL
+    SELECT run_id, edits, overall, string_agg(questions ORDER BY measure)
+    FROM tasks, (VALUES ('abilities'), ('deterioration')) AS each (overall)
+    GROUP BY run_id, edits, overall
+),
+sampled AS (
+    SELECT
+        replicates.*, concat(facts, CASE measure WHEN 'perplexity' THEN passages ELSE questions END) AS sample
+    FROM replicates JOIN items USING (run_id, edits) LEFT JOIN asked USING (run_id, edits, measure)
+)
 SELECT
     one.*, other.experiment AS other_experiment, other.model AS other_model, other.editor AS other_editor,
     other.seed AS other_seed, other.run_id AS other_run_id, ours.measure,
     any_value(ours.value - theirs.value) FILTER (ours.resample = 0) AS difference,
     quantile_disc(ours.value - theirs.value, 0.025) FILTER (ours.resample > 0) AS low,
-    quantile_disc(ours.value - theirs.value, 0.975) FILTER (ours.resample > 0) AS high
+    quantile_disc(ours.value - theirs.value, 0.975) FILTER (ours.resample > 0) AS high,
+    other.dataset AS other_dataset
 FROM entries AS one
-JOIN entries AS other ON (other.dataset, other.edits) = (one.dataset, one.edits) AND other.run_id <> one.run_id
-JOIN replicates AS ours ON (ours.run_id, ours.edits) = (one.run_id, one.edits)
-JOIN replicates AS theirs
-    ON (theirs.run_id, theirs.edits, theirs.measure, theirs.resample) = (other.run_id, other.edits, ours.measure, ours.resample)
+JOIN sampled AS ours ON (ours.run_id, ours.edits) = (one.run_id, one.edits)
+JOIN sampled AS theirs
+    ON (theirs.sample, theirs.edits, theirs.measure, theirs.resample) = (ours.sample, ours.edits, ours.measure, ours.resample)
+    AND theirs.run_id <> ours.run_id
+JOIN entries AS other ON (other.run_id, other.edits) = (theirs.run_id, theirs.edits)
 GROUP BY ALL;
 
 -- `sd`, `least` and `most` are over the seeds. `low` and `high` are the interval of their mean, over the items.
@@ -58,7 +77,7 @@ WITH by_resample AS (
     SELECT
         experiment, model, dataset, editor, edits, measure, resample, count(*) AS seeds, avg(value) AS mean,
         -- The square of a collapsed perplexity can overflow, which DuckDB treats as an error.
-        if(max(abs(value)) < 1e150, stddev_samp(value) FILTER (abs(value) < 1e150), NULL) AS sd,
+        CASE WHEN max(abs(value)) < 1e150 THEN stddev_samp(value) FILTER (abs(value) < 1e150) END AS sd,
         min(value) AS least, max(value) AS most
     FROM entries JOIN replicates USING (run_id, edits)
     GROUP BY ALL

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from datetime import datetime, time, timedelta
+from itertools import product
 
 import openpyxl
 import polars as pl
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 
 from factflow.data import files
 from factflow.errors import FactflowError
-from factflow.facts import Probe, Request, replacements
+from factflow.facts import Probe, Request, find_subject, replacements
 
 CLEAN = 'prompt,target,subject,old_target\n"Tin, they say, is mined in",007,Tin,N/A\n{} lies near,Zürich,Ora Island,\n'
 HEADER = ["prompt", "target"]
@@ -56,6 +58,14 @@ def test_where_the_subject_is_found(prompt, subject, through):
 def test_a_subject_in_the_prompt_is_always_found(before, subject, after):
     request = Request.of(before + subject + after, "x", subject)
     assert request.prompt[: request.subject_end].endswith(subject.strip())
+
+
+@given(st.text("abAB .", min_size=1), st.text("abAB .", min_size=1, max_size=3))
+def test_the_subject_is_found_where_a_plain_search_finds_it(before, subject):
+    prompt, text = before + subject.swapcase() + before, re.escape(subject)
+    searches = product((rf"(?=(?<!\w){text}(?!\w))", f"(?={text})"), (re.NOFLAG, re.IGNORECASE))
+    matches = next(found for pattern, flags in searches if (found := list(re.finditer(pattern, prompt, flags))))
+    assert find_subject(prompt, subject) == matches[-1].start()
 
 
 def test_a_table_keeps_its_text(read):

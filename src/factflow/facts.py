@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 from factflow.errors import quoted
@@ -41,8 +42,9 @@ class Request:
             end = len(prompt[: prompt.rindex("{}")].replace("{}", subject) + subject)
             prompt = prompt.replace("{}", subject)
         elif subject:
-            match = find_subject(prompt, subject)
-            subject, end = match.group(), match.end()
+            start = find_subject(prompt, subject)
+            end = start + len(subject)
+            subject = prompt[start:end]
         if subject in ("", prompt):
             subject, end = prompt, last_content_word(prompt)
         return cls(prompt, subject, end, target, origin, revisable)
@@ -104,16 +106,23 @@ def last_content_word(prompt: str) -> int:
     return last or len(prompt)
 
 
-def find_subject(prompt: str, subject: str) -> re.Match[str]:
-    """The last occurrence: a whole word before a part of one, and the same letter case before another."""
-    text = re.escape(subject)
-    for pattern in (rf"(?<!\w){text}(?!\w)", text):
-        for flags in (re.NOFLAG, re.IGNORECASE):
-            if matches := list(re.finditer(pattern, prompt, flags)):
-                return matches[-1]
+def find_subject(prompt: str, subject: str) -> int:
+    """Where it last starts: as a whole word before a part of one, and in the same letter case before another."""
+    for whole, fold in product((True, False), (str, _caseless)):
+        text, wanted = fold(prompt), fold(subject)
+        start = len(text)
+        while (start := text.rfind(wanted, 0, start + len(wanted) - 1)) >= 0:
+            beside = prompt[start - 1 : start] + prompt[start + len(wanted) :][:1]
+            if not (whole and re.search(r"\w", beside)):
+                return start
     raise ValueError(
         f"the subject {quoted(subject)} is not in the prompt. Spell it as the prompt does, or put {{}} there"
     )
+
+
+def _caseless(text: str) -> str:
+    """Of the same length, which `casefold` alone does not keep."""
+    return "".join(letter.casefold()[0] for letter in text)
 
 
 @dataclass(frozen=True)

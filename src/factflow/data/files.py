@@ -108,7 +108,7 @@ def parse_json(path: Path, text: str, decoder: json.JSONDecoder | None = None) -
 
 def json_lines(path: Path, text: str) -> dict[str, Any]:
     """The records by their lines. A ValueError stands for one that cannot be read."""
-    check_values(path, text, "\n,[{")
+    check_values(path, text, "\r\n,[{")
     lines = {f"line {number}": line for number, line in islice(_filled_lines(text), MAX_FACTS + 1)}
     check_size(path, len(lines), MAX_FACTS, "records")
     decoder = json_decoder()

@@ -11,6 +11,8 @@ from factflow.data.dataset import Dataset
 from factflow.facts import Fact, replacements
 from factflow.store import address, metadata, read_header
 
+GROUP = 5000  # facts that are written, and read, together
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -26,17 +28,26 @@ class Summary:
 
 
 def write_prepared(dataset: Dataset, path: Path) -> None:
-    rows = []
-    for fact in dataset.facts:
-        row = vars(fact) | {"request": vars(fact.request), "probes": [vars(probe) for probe in fact.probes]}
-        request_hash = address(vars(fact.request) | {"origin": None})
-        hashes = {"request_hash": request_hash, "fact_hash": address(row | {"request": request_hash})}
-        rows.append({"fact": json.dumps(row)} | hashes)
+    import pyarrow.parquet  # slow to import, and needed only for a new file
+
     measures = {"success_measure": dataset.success_measure, "specificity_measure": dataset.specificity_measure}
     replaced = replacements(dict(enumerate((fact.request for fact in dataset.facts), start=1)))
     about = {"is_task": dataset.is_task, "paraphrased": any(fact.paraphrases for fact in dataset.facts)}
     header = metadata(measures=measures, notices=dataset.notices, replaced=list(replaced.items()), **about)
-    pl.DataFrame(rows).write_parquet(path, metadata=header)
+    schema = pyarrow.schema(dict.fromkeys(["fact", "request_hash", "fact_hash"], pyarrow.string()), header)
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        for start in range(0, len(dataset.facts), GROUP):
+            writer.write(pyarrow.Table.from_pylist(list(map(_row, dataset.facts[start : start + GROUP])), schema))
+
+
+def _row(fact: Fact) -> dict[str, str]:
+    row = vars(fact) | {"request": vars(fact.request), "probes": [vars(probe) for probe in fact.probes]}
+    request_hash = address(vars(fact.request) | {"origin": None})
+    return {
+        "fact": json.dumps(row),
+        "request_hash": request_hash,
+        "fact_hash": address(row | {"request": request_hash}),
+    }
 
 
 def read_summary(path: Path) -> Summary:

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 from factflow.errors import FactflowError
 from factflow.plan.config import read_config, read_yaml
+from factflow.results.lookup import find_run
 from factflow.results.manifest import stored_runs
 
 ROWS = [
@@ -59,8 +60,16 @@ def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_
     assert failed.edited() == [("Holdfast", 10, 11)]
     assert "line 12: 'The Amber Tower is' should give" in failed.output
     assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
+    shipped = json.loads((tmp_path / "my model/factflow.json").read_text())["run_id"]
+    project.call("clean", "--yes")
+    assert find_run(project.results, "my model").run_id == shipped
+    assert project.sql("SELECT edits FROM leaderboard WHERE editor = 'my model (rejected)'") == [(11,)]
     [anyway] = re.findall(r"--require 0, or run: factflow (.*)", failed.output)
-    project.call(*shlex.split(anyway), "--overwrite")
+    shutil.copytree(weights.parent, tmp_path / "aside")
+    project.call(*shlex.split(anyway.replace("'my model'", "aside")))
+    assert len(json.loads((tmp_path / "aside/factflow.json").read_text())["facts"]) == 11
+    assert edit(project, [*ROWS[:10], unsayable]).edited() == []
+    assert project.sql("SELECT DISTINCT experiment FROM leaderboard") == [("edit my model",)]
     assert not all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
     assert edit(project, ROWS[:10]).edited() == []
     assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())

@@ -55,7 +55,10 @@ def test_copied_statistics_make_a_results_folder_that_stays_ours(finished, tmp_p
 @pytest.mark.parametrize(
     ("content", "folder"),
     [
-        ("results: mine\nexperiments: []\ntypo: 1", "mine"),
+        ("results: mine\nexperiments: [{editors: []}]\ntypo: 1", "mine"),
+        ("results: mine", "mine"),
+        ("results: {plots: true}\nexperiments: [{rate: 1}]", "results"),
+        ("results: !include a.yaml\nexperiments: !include b.yaml", "results"),
         ("results: theirs\nlearning_rate: 3", "results"),
         ("results: theirs\nmodel: !include model.yaml", "results"),
         ("- a list", "results"),
@@ -104,6 +107,10 @@ def test_a_run_stays_until_its_successor_has_finished(project):
     old = project.manifest("memit").run_id
     three, four = ([("tiny", editor, edits) for editor in ("unedited", "memit", "dipedit")] for edits in (3, 4))
 
+    project.configure(editors=[MEMIT | {"steps": 4}, DIPEDIT])
+    assert rerun(project, ["memit"]) == three
+    project.configure(editors=[MEMIT | {"steps": 4, "label": "renamed"}, DIPEDIT])
+    assert rerun(project, ["renamed"]) == [three[0], three[2], (EARLIER, "unedited", 3), (EARLIER, "memit", 3)]
     project.configure(editors=[MEMIT | {"steps": 4}, DIPEDIT])
     assert rerun(project, ["memit"]) == three
     project.write_facts(tiny.ROWS[:4])

@@ -112,6 +112,13 @@ def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(u
     assert [each.equal(found[1]) for each in found] == [False, True, True, True, True]
 
 
+def test_what_is_no_whole_model_is_refused_in_a_line(users_model):
+    model = users_model("gpt2")
+    for given, message in (("gpt2", "not a str"), (model.base_model, "has no head")):
+        with pytest.raises(FactflowError, match=message):
+            factflow.edit(given, tiny.tokenizer(), FACTS)
+
+
 def test_a_model_that_was_made_for_inference_alone_is_refused_in_a_line(tmp_path):
     folder = tiny.save_model(tmp_path)
     with torch.inference_mode():

@@ -197,6 +197,11 @@ def test_back_and_reload_keep_the_readers_place_and_choices(finished, visit):
     assert chosen[:5] == ("in steps", "in steps: base on cf", "Tin", LABEL, 1)
     assert chosen[5] > 0
 
+    page.click("nav a:text('Facts')")
+    assert place()[5] != chosen[5]
+    page.mouse.wheel(0, -170)
+    chosen = place()
+
     page.reload()
     assert place() == chosen
     page.click("nav a:text('Overview')")

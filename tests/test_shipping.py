@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import factflow
 from factflow.errors import FactflowError
+from factflow.locks import take_over
 
 MARKED = ("Pell <b>Abbey</b> | is known for", "[bells](x)", "")
 EDITORS = [DIPEDIT, *({"name": name, **SETTINGS[name]} for name in ("ft", "rect", "prune", "grace"))]
@@ -196,10 +197,12 @@ def test_a_killed_exports_draft_goes_with_the_next_export_and_a_living_ones_stay
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         finished.call("export", "dipedit", tmp_path / "one")
+        (tmp_path / ".run.lock").touch()  # as if this were the results folder
+        take_over(tmp_path).close()
         assert len(list(tmp_path.glob(".killed.*/*/model.safetensors"))) == 1
         other.kill()
     finished.call("export", "dipedit", tmp_path / "two")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == ["one", "two"]
 
 
 def test_a_run_is_named_by_its_label_its_id_or_a_prefix(finished):

@@ -116,6 +116,15 @@ def test_a_space_comes_before_the_answer_only_where_the_script_has_spaces(prompt
     assert (example.prompt, tokens.decode(example.answer)) == (tokens.prompt(prompt), space + answer)
 
 
+def test_a_thought_with_tags_of_its_own_is_ended_by_them_or_else_refused():
+    tokenizer = tiny.tokenizer(chat_template=tiny.CHAT + "<|START_THINKING|>")
+    with pytest.raises(FactflowError, match="does not show how one ends"):
+        Tokens(tokenizer, 128, "chat")
+    tokenizer.add_tokens(["<|END_THINKING|>"])
+    tokens = Tokens(tokenizer, 128, "chat")
+    assert tokens.decode(tokens.prompt(PROMPT)).endswith("<|START_THINKING|>\n<|END_THINKING|>\n\n")
+
+
 def test_a_fact_that_fits_only_without_a_context_is_written_without():
     bare = Tokens(tiny.tokenizer(), 128).example(PROMPT, TARGET, "")
     rows = Rows.of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, Tokens(tiny.tokenizer(), len(bare.inputs)))

@@ -7,8 +7,9 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -20,15 +21,17 @@ from factflow.locks import take_over
 from factflow.ownership import is_results_folder
 from factflow.plan.config import RESULTS_VARIABLE, read_yaml, results_folder
 from factflow.results import storage
+from factflow.results.database import gather
 from factflow.results.formats import FORMATS, printable
 from factflow.results.lookup import find_run
-from factflow.results.manifest import stored_run_ids
+from factflow.results.manifest import stored_experiments, stored_run_ids
 from factflow.results.query import query
 from factflow.results.scripts import read_script
+from factflow.results.succession import reject
 from factflow.results.summary import UNTRAINED
 from factflow.results.verdict import verdict
-from factflow.shipping.destination import Destination, origin_of
-from factflow.shipping.patch import write_config
+from factflow.shipping.destination import Destination, origin_of, record_in
+from factflow.shipping.patch import experiment_of, write_config
 
 app = typer.Typer(
     help="Edit facts in language models, and measure what that did to them.",
@@ -52,6 +55,8 @@ SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("PYTHONIOENCODING", ":backslashreplace")  # for the jobs, where a locale lacks some letters
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed on the way
     try:
         app()
@@ -93,6 +98,8 @@ def edit(
         config, planned = write_config(folder, destination.folder, model, facts, corpus, prompt_format)
     destination = replace(destination, origin=origin_of(planned.model.hash, facts, destination.folder))
     destination.check()
+    experiment, exported = experiment_of(folder, destination.folder), record_in(destination.folder).get("run_id")
+    before = stored_experiments(folder).get(experiment, [])
 
     profile = workflow_root() / "profiles" / "default"  # and not one that the working folder has for another workflow
     command = [*SNAKEMAKE, "--configfile", str(config), "--workflow-profile", str(profile)]
@@ -105,9 +112,20 @@ def edit(
     found, where = verdict(folder, edited, require), ["--results", str(results)] if results else []
     say("", *found.lines, "")
     if found.shortfall:
+        if exported != edited.run_id and exported in [entry.run_id for entry in before]:
+            with take_over(folder):
+                reject(folder, experiment, before)
+                gather(folder, {}, [])
+        anyway = [
+            "export",
+            edited.run_id[:8],
+            str(out),
+            *["--overwrite"] * bool(exported),
+            *["--with-facts"] * with_facts,
+        ]
         raise FactflowError(
             f"{found.shortfall}, so {out} was left as it was. To export the run anyway, repeat the command with "
-            f"--require 0, or run: {shlex.join(['factflow', 'export', edited.run_id[:8], str(out), *where])}"
+            f"--require 0, or run: {shlex.join(['factflow', *anyway, *where])}"
         )
 
     from factflow.shipping.export import export  # imports torch

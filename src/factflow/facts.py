@@ -108,8 +108,8 @@ def last_content_word(prompt: str) -> int:
 
 def find_subject(prompt: str, subject: str) -> int:
     """Where it last starts: as a whole word before a part of one, and in the same letter case before another."""
-    for whole, fold in product((True, False), (str, _caseless)):
-        text, wanted = fold(prompt), fold(subject)
+    for whole, same_case in product((True, False), repeat=2):
+        text, wanted = (prompt, subject) if same_case else (_caseless(prompt), _caseless(subject))
         start = len(text)
         while (start := text.rfind(wanted, 0, start + len(wanted) - 1)) >= 0:
             beside = prompt[start - 1 : start] + prompt[start + len(wanted) :][:1]

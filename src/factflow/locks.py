@@ -9,6 +9,8 @@ from factflow.errors import FactflowError, say
 from factflow.ownership import RUN_LOCK, check_results_folder
 from factflow.store import DRAFT, delete
 
+EXPORT_LOCK = "factflow.lock"  # in an export's draft, and held for as long as that export lives
+
 
 def take_over(results: Path) -> ExitStack:
     """Wait for any other run, then for jobs that outlived theirs. Holds the folder until the result is closed."""
@@ -22,7 +24,8 @@ def take_over(results: Path) -> ExitStack:
         ) from error
     os.close(lock(results / ".jobs.lock", fcntl.LOCK_EX, f"Waiting for the jobs of a stopped run in {results}"))
     for draft in [path for depth in ("", "*/", "*/*/") for path in results.glob(depth + DRAFT)]:
-        delete(draft)  # a crash left it
+        if not any((each / EXPORT_LOCK).exists() for each in (draft, draft.parent)):
+            delete(draft)  # a crash left it
     return held
 
 

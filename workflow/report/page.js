@@ -63,6 +63,11 @@ function addressOf({ names: [experiment, model, dataset] }, section) {
   return `#${new URLSearchParams({ experiment, model, dataset, ...(section && { section }) })}`;
 }
 
+function sectionAsked() {
+  const text = location.hash.slice(1);
+  return document.getElementById(new URLSearchParams(text).get("section") ?? text);
+}
+
 function remember() {
   history.replaceState({ ...place, scroll: scrollY }, "");
 }
@@ -71,15 +76,14 @@ function arrive() {
   const asked = new URLSearchParams(location.hash.slice(1));
   const names = ["experiment", "model", "dataset"].map((key) => asked.get(key));
   const group = content.groups.find((each) => each.names.every((name, index) => name === names[index])) ?? content.groups[0];
-  const section = asked.get("section") ?? location.hash.slice(1);
-  if (!names[0]) history.replaceState(history.state, "", addressOf(group, section));  // the next report may open on another
   if (history.state || group !== shown) {
     place = { figures: history.state?.figures ?? {} };
     chooser.selectedIndex = content.groups.indexOf(group);
     show((shown = group));
   }
   if (history.state) scrollTo(0, history.state.scroll);
-  else document.getElementById(section)?.scrollIntoView();
+  else sectionAsked()?.scrollIntoView();
+  if (!names[0]) history.replaceState(null, "", addressOf(group, sectionAsked()?.id));  // the next report may open on another
   remember();
 }
 
@@ -96,6 +100,9 @@ if (content.groups.length) {
   });
   for (const event of ["input", "change", "click", "beforeunload"]) addEventListener(event, remember);
   addEventListener("popstate", arrive);
+  document.querySelector("nav").onclick = ({ target }) => {  // a link to the present address makes no new entry
+    if (target.hash === location.hash) setTimeout(() => sectionAsked()?.scrollIntoView());
+  };
   arrive();
 } else {
   document.querySelector("h1").textContent = "No run has finished yet";

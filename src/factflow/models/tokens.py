@@ -14,7 +14,7 @@ SLOT = "@PROMPT@"
 # Some chat templates write today's date, which would change the results daily.
 FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
 NO_THINKING = {"enable_thinking": False, "thinking": False}  # what chat templates call the switch
-OPEN_THOUGHT = re.compile(r"(?P<tag>[<\[])(?P<name>[\w:]*(think|thought|reasoning)\w*[>\]])\s*$", re.IGNORECASE)
+OPEN_THOUGHT = re.compile(r"([<\[]\|?)(?!end)([\w:]*(?:think|thought|reasoning)\w*\|?[>\]])\s*$", re.IGNORECASE)
 ORDINARY_TEXT = (
     "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
     "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
@@ -55,7 +55,7 @@ class Tokens:
             )
             self.before, _, self.after = text.partition(SLOT)
             if thought := OPEN_THOUGHT.search(self.after):  # the template has no switch, so the thought is left empty
-                self.after += thought.expand("\n\\g<tag>/\\g<name>\n\n")
+                self.after += f"\n{_closing(tokenizer, *thought.groups())}\n\n"
 
     def plain(self, text: str) -> list[int]:
         """With no special token, not even where the text spells one."""
@@ -155,6 +155,18 @@ class Tokens:
     def _after(self, anchor: str, text: str) -> list[int]:
         # No token spans a lone space, but some tokenizers mark the start of a text: a word in front absorbs the mark.
         return self.plain(anchor + text)[len(self.plain(anchor)) :]
+
+
+def _closing(tokenizer: PreTrainedTokenizerBase, bracket: str, name: str) -> str:
+    """The tag that ends a thought: </think> for <think>, and <|END_THINKING|> for <|START_THINKING|>."""
+    ended = re.sub("^(START|BEGIN)", "END", re.sub("^(start|begin)", "end", name))
+    tag = bracket + (ended if ended != name else f"/{name}")
+    if "|" in tag and tag not in tokenizer.get_vocab() and tag not in tokenizer.get_chat_template():
+        raise FactflowError(
+            f"the chat template always opens a thought with {bracket}{name}, and does not show how one ends. "
+            "Use the prompt format plain, or give the tokenizer a template that goes straight to the answer."
+        )
+    return tag
 
 
 class PairTokens(Tokens):

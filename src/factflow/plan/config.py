@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -257,16 +258,17 @@ def results_folder(given: Mapping[str, Any], named: str | Path | None = None) ->
 
 
 def _own_config() -> dict[str, Any]:
-    """Many programs have a config.yaml. Another's counts as empty. A broken one matters only if it names results."""
-    try:
-        content = read_yaml(DEFAULT_FILE)
-    except FactflowError:
-        if {b"results", b"experiments"} <= set(re.findall(rb"(?m)^(\w+) *:", DEFAULT_FILE.read_bytes())):
-            raise
+    """Many programs have a config.yaml. Ours lists editors, or else holds only our keys. Another's counts as empty."""
+    keys = set(re.findall(rb"(\w+)\W? *:", DEFAULT_FILE.read_bytes()))
+    if b"results" not in keys:
         return {}
-    return (
-        content if isinstance(content.get("experiments"), list) or content.keys() <= Config.model_fields.keys() else {}
-    )
+    if {b"experiments", b"editors"} <= keys:
+        return read_yaml(DEFAULT_FILE)
+    with suppress(FactflowError):
+        content = read_yaml(DEFAULT_FILE)
+        if content.keys() <= Config.model_fields.keys() - {"experiments"} and isinstance(content.get("results"), str):
+            return content
+    return {}
 
 
 def read_config(given: Mapping[str, Any]) -> Config:

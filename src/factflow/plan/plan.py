@@ -18,7 +18,7 @@ from factflow.plan.runs import RunPlan, all_reads
 from factflow.plan.sources import Model, Sources
 from factflow.plan.statistics import StatisticsPlan, corpus_file, share_passes
 from factflow.results.manifest import Entry, Manifest, manifest_file, stored_experiments, stored_run_ids
-from factflow.results.succession import earlier_name
+from factflow.results.succession import earlier_name, rejected_name
 from factflow.store import DATABASE, REPORT, read_header
 
 
@@ -121,7 +121,8 @@ def _database_job(
     step = Step(board, "database", None)
     files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
     definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
-    defined, earlier = stored_experiments(board.results) | experiments, set(map(earlier_name, experiments))
+    defined = stored_experiments(board.results) | experiments
+    earlier = {*map(earlier_name, experiments), *map(rejected_name, experiments)}  # which the job removes
     everything = {name: list(map(asdict, entries)) for name, entries in defined.items() if name not in earlier}
     stored = stored_run_ids(board.results)
     stamp = step.artifact(definitions, everything, sorted(stored | runs.keys()))

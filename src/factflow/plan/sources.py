@@ -1,6 +1,7 @@
 """Fetch and fingerprint models and files. What is found is remembered, so later plans are quick and need no network."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
@@ -74,7 +75,8 @@ class Facts:
 
 class Sources:
     def __init__(self, results: Path, code: Code, read_only: bool = False) -> None:
-        self.results, self.code, self.read_only = results, code, read_only
+        self.results, self.code = results, code
+        self.read_only = read_only or (results.exists() and not os.access(results, os.W_OK))
         self.notices: dict[str, None] = {}  # in order, each once
         self._memory_file = results / SOURCES
         self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}, "sound": {}}

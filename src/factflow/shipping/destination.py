@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from factflow.errors import FactflowError
-from factflow.locks import lock
+from factflow.locks import EXPORT_LOCK, lock
 from factflow.results.manifest import stored_run_ids, stored_runs
 from factflow.store import DRAFT, address, atomically, checksum, delete, draft_of, read_header
 
 RECORD = "factflow.json"  # in an export: its run, and the checksums of its files
-LOCK = "factflow.lock"  # in a draft, and held for as long as its export lives
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Destination:
         workspace = draft_of(self.folder)
         with ExitStack() as stack:
             stack.callback(delete, workspace)
-            stack.callback(os.close, lock(workspace / LOCK))
+            stack.callback(os.close, lock(workspace / EXPORT_LOCK))
             with atomically(workspace / "new") as draft:
                 draft.mkdir()
                 yield draft
@@ -89,7 +88,7 @@ class Destination:
 
 
 def origin_of(base_hash: str, table: str, folder: Path) -> str:
-    """Stands for a base model and a file of facts. It names neither, and survives a move of the whole project."""
+    """Stands for the base model and the file of facts of `factflow edit`. It names neither, and survives a move."""
     return address(base_hash, table if "://" in table else os.path.relpath(Path(table).expanduser().resolve(), folder))
 
 
@@ -100,7 +99,7 @@ def record_in(folder: Path) -> dict[str, Any]:
 
 def _remove_dead_drafts(parent: Path) -> None:
     """Those of exports that were killed."""
-    for file in list(parent.glob(f"{DRAFT}/{LOCK}")):
+    for file in list(parent.glob(f"{DRAFT}/{EXPORT_LOCK}")):
         with suppress(OSError):  # its export is alive, or another user's
             os.close(lock(file))
             delete(file.parent)

@@ -14,7 +14,7 @@ from factflow.results.formats import markdown
 from factflow.results.manifest import Manifest
 from factflow.results.summary import UNTRAINED
 from factflow.shipping.adapter import save_adapter
-from factflow.shipping.destination import RECORD, Destination, origin_of
+from factflow.shipping.destination import RECORD, Destination
 from factflow.shipping.opening import Opened, weights_only
 from factflow.store import FORMAT, checked, checksum
 
@@ -42,7 +42,7 @@ def export(
     opened.apply()
     weights_only(opened.model, run.method)
     record = _record(run, edits)
-    record["origin"] = destination.origin or origin_of(run.model.hash, run.dataset, folder)
+    record["origin"] = destination.origin
     record |= _facts(results, run, edits) if with_facts else {}
     try:
         with destination.replaced() as draft:

@@ -50,6 +50,13 @@ def edit(
     Returns what the model now says to each prompt, and whether that `begins_with` the target. After an error or an
     interrupt the model is as it was.
     """
+    if not isinstance(model, PreTrainedModel) or not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise FactflowError(
+            f"edit takes a model and a tokenizer as transformers loads them, and not a {type(model).__name__} and a "
+            f"{type(tokenizer).__name__}. Compile or wrap the model afterwards."
+        )
+    if model is model.base_model:
+        raise FactflowError("the model has no head, and so gives no answers. Load it with AutoModelForCausalLM.")
     if any(weight.is_inference() for weight in model.parameters()):
         raise FactflowError("the model was made under torch.inference_mode(), which has no gradients. Load it outside.")
     table = read_table(SOURCE, json_sheet(SOURCE, _as_records(facts)), Selection())

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from factflow.errors import FactflowError
+from factflow.plan.catalogue import UNEDITED
 from factflow.plan.code import Code
 from factflow.plan.config import DatasetEntry, Statistics, read_config
 from factflow.plan.plan import make_plan
@@ -33,10 +34,10 @@ def write_config(
             f"{model} is no decoder, and this command edits only those. Run `factflow init`, and give it the editor ft."
         )
     experiment: dict[str, Any] = {
-        "name": f"edit {os.path.relpath(out, results.resolve().parent)}",
+        "name": experiment_of(results, out),
         "models": [model],
         "datasets": [dataset],
-        "editors": [{"name": EDITOR, "label": out.name}],
+        "editors": [{"name": EDITOR, "label": EDITOR if out.name == UNEDITED else out.name}],
         "batch_size": ROUND,
         "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
         "evaluations": ["recall", "perplexity", "answers"],
@@ -49,3 +50,7 @@ def write_config(
     with atomically(path) as draft:
         draft.write_text(yaml.safe_dump(config, sort_keys=False))
     return path, edited
+
+
+def experiment_of(results: Path, out: Path) -> str:
+    return f"edit {os.path.relpath(out, results.resolve().parent)}"

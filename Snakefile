@@ -1,6 +1,6 @@
 import atexit
 
-from factflow.workflow import Workflow as Factflow
+from factflow.pipeline.workflow import Workflow as Factflow
 
 flow = Factflow(config, workflow.is_main_process, workflow.output_settings.dryrun)
 for resource, amount in flow.limits().items():

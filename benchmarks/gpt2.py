@@ -10,18 +10,18 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks import plain
 from benchmarks.timing import measured, product_rate, report
+from factflow.common.progress import silent
 from factflow.data.corpus import file_text
 from factflow.data.dataset import Selection
 from factflow.data.formats import read_dataset
 from factflow.editors import alphaedit
-from factflow.editors.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
+from factflow.editors.parts.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
 from factflow.evaluation import answers, recall
 from factflow.models.decoder import Decoder
 from factflow.models.device import has_bfloat16
 from factflow.models.loading import load_model
-from factflow.models.null_space import split_directions
-from factflow.models.statistics import covariances
-from factflow.progress import silent
+from factflow.statistics.covariance import covariances
+from factflow.statistics.null_space import split_directions
 
 GPT2 = "openai-community/gpt2"
 SETTINGS = alphaedit.Settings(layers=(1, 2, 3), steps=20, learning_rate=0.5, threshold=0.02, ridge=10)

@@ -7,14 +7,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
 
 from benchmarks.timing import measured, product_rate, report
+from factflow.common.progress import silent
+from factflow.data.cases import Fact, Probe, Request
 from factflow.editors import dipedit
 from factflow.evaluation import answers, perplexity, recall
-from factflow.facts import Fact, Probe, Request
 from factflow.models.device import choose_device, peak_memory_mb
 from factflow.models.loading import adopt
-from factflow.models.null_space import split_directions
-from factflow.models.statistics import covariances
-from factflow.progress import silent
+from factflow.statistics.covariance import covariances
+from factflow.statistics.null_space import split_directions
 
 WORDS = [f"w{number}" for number in range(2000)]
 SHAPES = {  # config, the checkpoint's type, the published layers

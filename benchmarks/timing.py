@@ -7,7 +7,8 @@ from unittest.mock import patch
 
 import torch
 
-from factflow.models import products, statistics
+from factflow.models import products
+from factflow.statistics import covariance
 
 
 @dataclass
@@ -33,7 +34,7 @@ def measured():
         cost.flops += 2 * inputs.numel() * len(matrix)
         return multiply(inputs, matrix, bias)
 
-    with patch.object(products, "multiply", counting), patch.object(statistics, "multiply", counting):
+    with patch.object(products, "multiply", counting), patch.object(covariance, "multiply", counting):
         started = now()
         yield cost
         cost.seconds = now() - started

@@ -15,7 +15,7 @@ from benchmarks import shapes
 from benchmarks.gpt2 import GPT2, TUNING_SPLIT
 from benchmarks.timing import report
 from factflow.results.query import query
-from factflow.store import read_header
+from factflow.storage.store import read_header
 
 
 def factflow(folder, device, **experiment):

@@ -5,7 +5,7 @@ import json
 import golden
 import pytest
 
-from factflow.plan.catalogue import EVALUATIONS
+from factflow.evaluation.catalogue import EVALUATIONS
 
 VALUES = json.loads(golden.FILE.read_text())
 CLOSE = {"abs": 5e-3, "rel": 2e-3}  # room for another processor's rounding

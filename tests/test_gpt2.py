@@ -10,14 +10,14 @@ import pytest
 import yaml
 from project import CHECKOUT, Project
 
-from factflow.facts import Request
+from factflow.common.progress import silent
+from factflow.data.cases import Request
+from factflow.editors.catalogue import EDITORS
 from factflow.models.reading import score
 from factflow.models.tokens import Example
-from factflow.plan.catalogue import EDITORS
-from factflow.progress import silent
-from factflow.steps.editing import prepared_editor
-from factflow.steps.task import Task
-from factflow.store import read_header
+from factflow.pipeline.steps.context import JobContext
+from factflow.pipeline.steps.editing import prepared_editor
+from factflow.storage.store import read_header
 
 GPT2 = "openai-community/gpt2"
 
@@ -86,7 +86,7 @@ def editor_on(reference, name, **changes):
     if name == "rome":
         settings = recipe.settings | {"layers": [3], "clamp": 4}
         recipe = replace(recipe, editor=EDITORS[name], settings=settings, statistics=recipe.statistics[-1:])
-    return prepared_editor(Task(reference.results, [], "cpu", silent, run.model, ""), recipe)
+    return prepared_editor(JobContext(reference.results, [], "cpu", silent, run.model, ""), recipe)
 
 
 def probability(model, request):

@@ -9,18 +9,19 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
 
-# A part may import those before it in any list that it is in.
-COMMON = ["errors", "progress", "facts", "shape"]
-MODELS = ["models", "evaluation", "learning", "editors"]
-FILES = ["locations", "cards", "job", "store", "ownership", "locks", "data", "results", "plan"]
-ENTRIES = ["steps", "shipping", "workflow", "__init__", "cli"]
-ORDERS = [COMMON + MODELS + ENTRIES, COMMON + FILES + ENTRIES]
+# A folder may import those before it in any row that it is in.
+MODELS = ["common", "models", "statistics", "evaluation", "training", "editors"]
+FILES = ["common", "storage", "data", "results", "pipeline"]
+ENTRIES = ["pipeline.steps", "pipeline.lengths", "pipeline.workflow", "export", "api", "__init__", "cli"]
+ORDERS = [MODELS + ENTRIES, FILES + ENTRIES]
 ALLOWED = {(part, lower) for order in ORDERS for end, part in enumerate(order, start=1) for lower in order[:end]}
-CROSSING = ("plan", "factflow.editors.settings")  # plain dataclasses, which need no torch
+# Plain dataclasses and names, which need no library and which both rows share.
+SHARED = {"data.cases", "models.shape", "editors.settings", "editors.catalogue", "evaluation.catalogue"}
 
 
 def part_of(module):
-    return (module + ".__init__").split(".")[1]
+    names = (module + ".__init__").split(".")
+    return ".".join(names[1:3]) if ".".join(names[1:3]) in ENTRIES else names[1]
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +42,21 @@ def imports():
 
 
 def test_every_part_has_its_place_and_imports_only_those_before_it(imports):
-    assert set(map(part_of, imports)) == {*COMMON, *MODELS, *FILES, *ENTRIES}
+    assert set(map(part_of, imports)) == {*MODELS, *FILES, *ENTRIES}
     wrong = [
         f"{module} imports {other}"
         for module, others in imports.items()
         for other in others
-        if (part_of(module), part_of(other)) not in ALLOWED and (part_of(module), other) != CROSSING
+        if (part_of(module), part_of(other)) not in ALLOWED and other.removeprefix("factflow.") not in SHARED
     ]
     assert wrong == []
 
 
+def test_the_shared_modules_import_only_each_other_and_common(imports):
+    reached = {other for name in SHARED for other in imports[f"factflow.{name}"] if part_of(other) != "common"}
+    assert reached <= {f"factflow.{name}" for name in SHARED}
+
+
 def test_no_modules_import_each_other_in_a_cycle(imports):
     order = list(TopologicalSorter(imports).static_order())  # raises CycleError, which names them
-    assert order.index("factflow.errors") < order.index("factflow.cli")
+    assert order.index("factflow.common.errors") < order.index("factflow.cli")

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from project import Project
 
+from factflow.export.stored_run import StoredRun
 from factflow.results.database import gather
 from factflow.results.manifest import stored_runs
-from factflow.shipping.opening import Opened
-from factflow.store import FORMAT
+from factflow.storage.store import FORMAT
 
 ARCHIVES = sorted((Path(__file__).parent / "released").glob("*.tar.xz"))
 FIGURES = "SELECT editor, edits, efficacy, specificity, free_generation, perplexity FROM leaderboard ORDER BY ALL"
@@ -33,7 +33,7 @@ def test_every_run_gives_the_log_probabilities_that_it_stored(released):
     for run in runs:
         for edits in run.records:
             with chdir(released.folder):
-                opened = Opened.of(released.results, run, edits, None if run.model.is_artifact else "base", "cpu")
+                opened = StoredRun.of(released.results, run, edits, None if run.model.is_artifact else "base", "cpu")
             opened.apply()
             query = "SELECT prompt, target, logprob FROM probes WHERE run_id = ? AND edits = ?"
             rows = released.sql(query, run.run_id, edits)

@@ -14,24 +14,24 @@ from typing import Annotated, Literal, cast
 import typer
 
 import factflow
+from factflow.common.errors import FactflowError, choices, say, visible
+from factflow.common.locations import snakefile, workflow_root
 from factflow.data.dataset import listed
-from factflow.errors import FactflowError, choices, say, visible
-from factflow.locations import snakefile, workflow_root
-from factflow.locks import take_over
-from factflow.ownership import is_results_folder
-from factflow.plan.config import RESULTS_VARIABLE, read_yaml, results_folder
+from factflow.export.destination import Destination, origin_of, record_in
+from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
+from factflow.pipeline.patch import experiment_of, write_config
 from factflow.results import storage
 from factflow.results.database import gather
-from factflow.results.formats import FORMATS, printable
 from factflow.results.lookup import find_run
 from factflow.results.manifest import stored_experiments, stored_run_ids
 from factflow.results.query import query
+from factflow.results.rendering import FORMATS, printable
 from factflow.results.scripts import read_script
 from factflow.results.succession import reject
 from factflow.results.summary import UNTRAINED
 from factflow.results.verdict import verdict
-from factflow.shipping.destination import Destination, origin_of, record_in
-from factflow.shipping.patch import experiment_of, write_config
+from factflow.storage.locks import take_over
+from factflow.storage.ownership import is_results_folder
 
 app = typer.Typer(
     help="Edit facts in language models, and measure what that did to them.",
@@ -128,7 +128,7 @@ def edit(
             f"--require 0, or run: {shlex.join(['factflow', *anyway, *where])}"
         )
 
-    from factflow.shipping.export import export  # imports torch
+    from factflow.export.model_folder import export  # imports torch
 
     export(edited, destination, with_facts=with_facts)
     say(
@@ -216,7 +216,7 @@ def export_run(
     folder = results_folder({}, results)
     found = find_run(folder, name)
 
-    from factflow.shipping.export import export  # imports torch
+    from factflow.export.model_folder import export  # imports torch
 
     export(found, Destination(out.expanduser().resolve(), folder, overwrite), at, base, lora, with_facts)
     say(f"Wrote {out}: run {found.run_id} after {at or found.edits} edits", *[UNTRAINED] * found.untrained)

@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
+from factflow.common.errors import FactflowError, choices, quoted
 from factflow.data import files
+from factflow.data.cases import Fact, Probe, Request
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.files import check_size
 from factflow.data.knowedit import read_knowedit
@@ -15,8 +17,6 @@ from factflow.data.records import Id, OneHop, Record, Text, convert_all
 from factflow.data.references import topic_of
 from factflow.data.unrelated import with_unrelated
 from factflow.data.zsre import read_zsre
-from factflow.errors import FactflowError, choices, quoted
-from factflow.facts import Fact, Probe, Request
 
 
 class Answer(Record):

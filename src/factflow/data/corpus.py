@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from factflow.common.errors import FactflowError, first_line
 from factflow.data.files import opened
-from factflow.errors import FactflowError, first_line
 
 WIKIPEDIA = ("wikimedia/wikipedia", "20231101.en")
 ARTICLE_CHARACTERS = 4000  # whole articles would spend a small sample on a dozen topics

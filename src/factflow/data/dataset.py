@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from factflow.errors import FactflowError
-from factflow.facts import Fact
+from factflow.common.errors import FactflowError
+from factflow.data.cases import Fact
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pooch
 
-from factflow.errors import FactflowError, first_line, say
+from factflow.common.errors import FactflowError, first_line, say
 
 HOME = "https://memit.baulab.info/data/dsets"
 FILES = {"counterfact": "multi_counterfact.json", "zsre": "zsre_mend_eval.json"}

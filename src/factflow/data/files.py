@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from factflow.errors import FactflowError, first_line, quoted
+from factflow.common.errors import FactflowError, first_line, quoted
 
 # Of a file of facts. CounterFact has 45 million bytes, 21,000 facts and a million values.
 MAX_BYTES = 200_000_000

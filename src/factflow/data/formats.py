@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from factflow.common.errors import FactflowError
 from factflow.data.benchmarks import read_benchmark
+from factflow.data.cases import Fact, space_between
 from factflow.data.dataset import Dataset, Selection
-from factflow.data.delimited import delimited_sheet
 from factflow.data.files import check_values, format_of, json_decoder, json_lines, parse_json, read_saved_text
-from factflow.data.sheets import Sheet, json_sheet, read_parquet, sheet_of
-from factflow.data.table import read_table
+from factflow.data.tables.delimited import delimited_sheet
+from factflow.data.tables.reader import read_table
+from factflow.data.tables.sheets import Sheet, json_sheet, read_parquet, sheet_of
+from factflow.data.tables.workbook import read_workbook
 from factflow.data.tasks import as_task, read_task
-from factflow.data.workbook import read_workbook
-from factflow.errors import FactflowError
-from factflow.facts import Fact, space_between
 
 
 def _delimited(path: Path, text: str, selection: Selection) -> Dataset:

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import AliasChoices, Field, model_validator
 
+from factflow.common.errors import meant_for, quoted
+from factflow.data.cases import Fact, Probe, Request
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.records import Id, Record, Text, convert_all
-from factflow.errors import meant_for, quoted
-from factflow.facts import Fact, Probe, Request
 
 Answers = str | list[str | list[str]] | None  # one answer, several, or several with the aliases of each
 

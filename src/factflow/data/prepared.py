@@ -7,9 +7,9 @@ from pathlib import Path
 import polars as pl
 from pydantic import TypeAdapter
 
+from factflow.data.cases import Fact, replacements
 from factflow.data.dataset import Dataset
-from factflow.facts import Fact, replacements
-from factflow.store import address, metadata, read_header
+from factflow.storage.store import address, metadata, read_header
 
 GROUP = 5000  # facts that are written, and read, together
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field, create_model
 
+from factflow.common.errors import FactflowError, first_line, quoted
+from factflow.data.cases import Question
 from factflow.data.files import format_of, json_lines, read_text, whole_records
 from factflow.data.records import Record, Text, convert_all
-from factflow.errors import FactflowError, first_line, quoted
-from factflow.facts import Question
-from factflow.store import metadata
+from factflow.storage.store import metadata
 
 GLUE = "nyu-mll/glue"
 

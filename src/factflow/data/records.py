@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, ValidationInfo, model_validator
 
+from factflow.common.errors import FactflowError
+from factflow.data.cases import Probe
 from factflow.data.dataset import listed, not_used
-from factflow.errors import FactflowError
-from factflow.facts import Probe
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 Id = Annotated[int, Field(ge=0, lt=2**63)]

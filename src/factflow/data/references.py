@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from pydantic import NonNegativeInt, TypeAdapter
 
+from factflow.common.errors import FactflowError, first_line
 from factflow.data.files import parse_json, read_text
 from factflow.data.records import Record, convert_all
-from factflow.errors import FactflowError, first_line
-from factflow.store import metadata
+from factflow.storage.store import metadata
 
 FILES = ("attribute_snippets.json", "tfidf_vocab.json", "idf.npy")
 MAX_CHARACTERS = 2_000_000_000

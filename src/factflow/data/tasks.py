@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import Field
 
-from factflow.data.columns import EVERYDAY, is_header, letters
+from factflow.data.cases import Fact, Probe, Request, plainly
 from factflow.data.dataset import Dataset, Selection, not_used
 from factflow.data.files import whole_records
 from factflow.data.records import Record, Text, convert_all
-from factflow.facts import Fact, Probe, Request, plainly
+from factflow.data.tables.columns import EVERYDAY, is_header, letters
 
 UNDECIDED = "NOT ENOUGH INFO"
 MEASURES = "exact_match", "full_agreement"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
-from factflow.facts import Fact, Probe
+from factflow.data.cases import Fact, Probe
 
 PER_FACT = 10
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
+from factflow.data.cases import Fact, Probe, Request
 from factflow.data.dataset import Dataset, Selection, some
 from factflow.data.records import OneHop, Record, Text, convert_all
-from factflow.facts import Fact, Probe, Request
 
 FOLLOW_FROM_ALT = ("portability", "inverse question")
 

@@ -9,11 +9,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from factflow.editors import scales
-from factflow.editors.search import AdamSearch
+from factflow.common.errors import FactflowError
+from factflow.editors.parts import scales
+from factflow.editors.parts.search import AdamSearch
+from factflow.editors.parts.spreading import SpreadingEditor
 from factflow.editors.settings import NullSpace, NullSpaceSettings
-from factflow.editors.spreading import SpreadingEditor
-from factflow.errors import FactflowError
 
 S = TypeVar("S", bound=NullSpaceSettings)
 

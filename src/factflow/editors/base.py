@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.settings import EditorSettings, Need
-from factflow.facts import Request
 from factflow.models.base import Model
 from factflow.models.model import LanguageModel
-from factflow.progress import Progress, silent
 
 S = TypeVar("S", bound=EditorSettings)
 

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from factflow.editors.alphaedit import AlphaEdit
 from factflow.editors.base import Saved
-from factflow.editors.contexts import Rows, sample_prefixes
-from factflow.editors.search import Steer
+from factflow.editors.parts.contexts import Rows, sample_prefixes
+from factflow.editors.parts.search import Steer
 from factflow.editors.settings import NullSpaceSettings, bounded
 from factflow.models.reading import last_outputs
 

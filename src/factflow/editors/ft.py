@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import AnyModelEditor, Outcome, Saved
 from factflow.editors.changes import Dense, norm
+from factflow.editors.parts.training import Lesson, Marks, course_for
 from factflow.editors.settings import TuningSettings
-from factflow.editors.training import Lesson, Marks, course_for
-from factflow.facts import Request
 from factflow.models.products import matrix_of
 from factflow.models.routing import Routed
 from factflow.models.tokens import Example
-from factflow.progress import Progress, silent
 
 S = TypeVar("S", bound=TuningSettings)
 

@@ -12,15 +12,15 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from factflow.editors import scales
+from factflow.common.progress import Progress, part, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.codebook import Codebook
+from factflow.editors.parts import scales
+from factflow.editors.parts.codebook import Codebook
+from factflow.editors.parts.training import Course, Lesson
 from factflow.editors.settings import LayerSettings, Matrix, bounded
-from factflow.editors.training import Course, Lesson
-from factflow.facts import Request
 from factflow.models.reading import at_last_tokens
 from factflow.models.routing import Routed
-from factflow.progress import Progress, part, silent
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress
 from factflow.editors.base import Saved
-from factflow.editors.contexts import Rows
-from factflow.editors.live import Batch, FactTree, Target, in_batches
+from factflow.editors.parts.contexts import Rows
+from factflow.editors.parts.live import Batch, FactTree, Target, in_batches
+from factflow.editors.parts.spreading import SpreadingEditor
 from factflow.editors.settings import Covariance, Moment, Need, WriteSettings, bounded
-from factflow.editors.spreading import SpreadingEditor
-from factflow.errors import FactflowError
-from factflow.progress import Progress
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 SEARCHED_CONTEXTS = 2  # the others serve only the keys, where they cost far less
 RIDGE = 0.01  # as a share of M's mean eigenvalue

@@ -14,12 +14,12 @@ from operator import eq
 import torch
 from torch import Tensor
 
+from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Fact, Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, TrainingFacts, bounded
-from factflow.errors import FactflowError
-from factflow.facts import Fact, Request
 from factflow.models.routing import Routed
-from factflow.progress import Progress, silent
 
 KINDS = ("copy", "update", "retain")
 MIX = ("retain", "update", "retain", "copy", "retain", "update", "retain", "update")  # 1 : 3 : 4

@@ -20,16 +20,16 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
-from factflow.editors.hypernetwork import Hypernetwork, HypernetworkEditor, drift
+from factflow.common.errors import FactflowError
+from factflow.data.cases import Fact, Request
+from factflow.editors.parts.hypernetwork import Hypernetwork, HypernetworkEditor, drift
 from factflow.editors.settings import HypernetworkSettings, bounded
-from factflow.editors.trained import Drill, Drills
-from factflow.errors import FactflowError
-from factflow.facts import Fact, Request
-from factflow.learning.loop import Figures, warm_then_falling
+from factflow.editors.trained import FactPool, TrainingFact
 from factflow.models.base import Model, answer_losses, answered
 from factflow.models.gradients import Factors
+from factflow.models.shape import Shape
 from factflow.models.tokens import Example
-from factflow.shape import Shape
+from factflow.training.loop import Metrics, warm_then_falling
 
 HIDDEN, CONDITION = 128, 1024
 PREDICTED_TOKENS = 16
@@ -126,10 +126,10 @@ class Gates(Hypernetwork[Settings]):
             changes[name] = eta.sigmoid() * torch.cat([a.softmax(-1) * g, c.softmax(-1)], 1), torch.cat([b * u, e], 1)
         return changes
 
-    def drills_of(self, facts: Sequence[Fact]) -> list[Drill]:
-        drills = super().drills_of(facts)
-        predictions = self._predictions([drill.edit for drill in drills])
-        return [replace(drill, before=old, unrelated=[]) for drill, old in zip(drills, predictions, strict=True)]
+    def tokenized(self, facts: Sequence[Fact]) -> list[TrainingFact]:
+        pool = super().tokenized(facts)
+        predictions = self._predictions([fact.edit for fact in pool])
+        return [replace(fact, before=old, unrelated=[]) for fact, old in zip(pool, predictions, strict=True)]
 
     def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
         if self.settings.paraphrases and not any(fact.paraphrases for fact in training):
@@ -137,7 +137,7 @@ class Gates(Hypernetwork[Settings]):
                 "paraphrases is true, but no training fact has one. Name other facts, or give train a back_translation."
             )
         super().begin(training, validation)
-        seen = sorted({token for drill in self.drills.items for token in self._text(drill.request, drill.before)})
+        seen = sorted({token for fact in self.pool.items for token in self._text(fact.request, fact.before)})
         self.slots[seen] = torch.arange(1, len(seen) + 1, device=self.slots.device)
         self.moved.data = self.moved.new_zeros(len(seen) + 1, self.moved.shape[1])
 
@@ -153,19 +153,17 @@ class Gates(Hypernetwork[Settings]):
     def pace(self, share: float) -> float:
         return warm_then_falling(share, WARM_UP)
 
-    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
-        settings, validating = self.settings, drills is self.held_out
-        changes = self._gated([self._text(drill.request, drill.before) for drill in batch], self.gradients(batch))
+    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+        settings, validating = self.settings, pool is self.held_out
+        changes = self._gated([self._text(fact.request, fact.before) for fact in batch], self.gradients(batch))
         ways = 2 if settings.paraphrases else 1
-        asked = [
-            each for drill in batch for each in (drill.edit, draws.choice(drill.paraphrases or [drill.edit]))[:ways]
-        ]
+        asked = [each for fact in batch for each in (fact.edit, draws.choice(fact.paraphrases or [fact.edit]))[:ways]]
         logits = self.logits_with(changes, asked)
         right = answered(logits, asked)
         figures = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
 
         if settings.constraint == "kl" or validating:
-            others = drills.others(batch, settings.others, draws)
+            others = pool.others(batch, settings.others, draws)
             with torch.no_grad():
                 before = self.read(others).repeat(len(batch), 1)
             every = others * len(batch)
@@ -179,13 +177,13 @@ class Gates(Hypernetwork[Settings]):
     def after_step(self) -> None:
         self.multiplier.data.clamp_(min=0)
 
-    def assess(self, figures: Figures) -> Figures:
+    def assess(self, figures: Metrics) -> Metrics:
         # L2 does not aim at retain. Judged by that too, its best state would be the untrained one.
         aims = ("success", "equivalence", *["retain"] * (self.settings.constraint == "kl"))
         merit = math.prod(figures[name] for name in aims if name in figures)
         return {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
 
-    def after_validation(self, figures: Figures) -> None:
+    def after_validation(self, figures: Metrics) -> None:
         if figures["success"] > TIGHTEN_ABOVE:
             self.margin.mul_(TIGHTEN_BY).clamp_(min=self.settings.least_margin)
 

@@ -8,14 +8,14 @@ from dataclasses import astuple, dataclass
 
 import torch
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.changes import norm
 from factflow.editors.ft import FineTune
+from factflow.editors.parts.training import Lesson
 from factflow.editors.settings import TuningSettings
-from factflow.editors.training import Lesson
-from factflow.facts import Request
 from factflow.models.tokens import Example
-from factflow.progress import Progress, silent
 
 
 @dataclass(frozen=True)

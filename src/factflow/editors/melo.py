@@ -14,16 +14,16 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from factflow.editors import scales
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.codebook import MARGIN, SAME_KEY, Codebook
+from factflow.editors.parts import scales
+from factflow.editors.parts.codebook import MARGIN, SAME_KEY, Codebook
+from factflow.editors.parts.training import Course, Lesson
 from factflow.editors.settings import LayerSettings, Matrix, bounded, within
-from factflow.editors.training import Course, Lesson
-from factflow.facts import Request
 from factflow.models.reading import at_last_tokens
 from factflow.models.routing import Branch, Routed
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 HALVING_STEPS = 20
 

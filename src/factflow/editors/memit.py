@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from factflow.editors.search import AdamSearch
+from factflow.editors.parts.search import AdamSearch
+from factflow.editors.parts.spreading import SpreadingEditor
 from factflow.editors.settings import MemitSettings
-from factflow.editors.spreading import SpreadingEditor
 
 S = TypeVar("S", bound=MemitSettings)
 

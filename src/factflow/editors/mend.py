@@ -17,15 +17,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from factflow.editors.hypernetwork import Hypernetwork, HypernetworkEditor, drift
+from factflow.data.cases import Fact, Request
+from factflow.editors.parts.hypernetwork import Hypernetwork, HypernetworkEditor, drift
 from factflow.editors.settings import HypernetworkSettings, bounded
-from factflow.editors.trained import Drill, Drills
-from factflow.facts import Fact, Request
-from factflow.learning.loop import Figures
+from factflow.editors.trained import FactPool, TrainingFact
 from factflow.models.base import Model, answer_losses, answered
 from factflow.models.gradients import Factors
+from factflow.models.shape import Shape
 from factflow.models.tokens import Example
-from factflow.shape import Shape
+from factflow.training.loop import Metrics
 
 BLOCKS = 2
 FIRST_BATCHES = 10  # set the statistics before the first step
@@ -105,7 +105,7 @@ class Transform(Hypernetwork[Settings]):
     def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
         super().begin(training, validation)
         for number in range(FIRST_BATCHES):
-            self.observe(self.gradients(self.drills.draw(self.settings.edits_per_step, Random(number))))
+            self.observe(self.gradients(self.pool.draw(self.settings.edits_per_step, Random(number))))
 
     def optimizer(self) -> torch.optim.Optimizer:
         others = [parameter for parameter in self.parameters() if parameter is not self.steps]
@@ -115,13 +115,13 @@ class Transform(Hypernetwork[Settings]):
         ]
         return torch.optim.Adam(groups, self.settings.learning_rate, fused=True)
 
-    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
-        gradients, edits = self.gradients(batch), [drill.edit for drill in batch]
-        if drills is self.drills:
+    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+        gradients, edits = self.gradients(batch), [fact.edit for fact in batch]
+        if pool is self.pool:
             self.observe(gradients)
-        changes = self.changes([drill.request for drill in batch], edits, gradients)
-        reworded = [drill.wording(draws) for drill in batch]
-        unrelated = [drills.unrelated(drill, draws) for drill in batch]
+        changes = self.changes([fact.request for fact in batch], edits, gradients)
+        reworded = [fact.wording(draws) for fact in batch]
+        unrelated = [pool.unrelated(fact, draws) for fact in batch]
         with torch.no_grad():
             before = self.read(unrelated)
         logits = self.logits_with(changes, reworded)
@@ -129,7 +129,7 @@ class Transform(Hypernetwork[Settings]):
         figures = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
         return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, figures
 
-    def assess(self, figures: Figures) -> Figures:
+    def assess(self, figures: Metrics) -> Metrics:
         return {"merit": -figures["loss"]}
 
 

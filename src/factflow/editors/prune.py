@@ -11,13 +11,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.changes import norm
 from factflow.editors.memit import Memit
 from factflow.editors.settings import MemitSettings
-from factflow.facts import Request
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 
 from factflow.editors.base import Saved
 from factflow.editors.changes import Dense, norm
-from factflow.editors.contexts import Rows
-from factflow.editors.live import Target
 from factflow.editors.memit import Memit
+from factflow.editors.parts.contexts import Rows
+from factflow.editors.parts.live import Target
 from factflow.editors.settings import MemitSettings, bounded
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 
 @dataclass(frozen=True)

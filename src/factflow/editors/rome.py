@@ -15,16 +15,16 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Outcome
 from factflow.editors.changes import Change
-from factflow.editors.contexts import OPENINGS, Rows, sample_prefixes
-from factflow.editors.live import Target
-from factflow.editors.search import AdamSearch
+from factflow.editors.parts.contexts import OPENINGS, Rows, sample_prefixes
+from factflow.editors.parts.live import Target
+from factflow.editors.parts.search import AdamSearch
 from factflow.editors.settings import Covariance, LocateSettings, Need, bounded
-from factflow.errors import FactflowError
-from factflow.facts import Request
 from factflow.models.reading import last_keys
-from factflow.progress import Progress, silent
 
 
 @dataclass(frozen=True)

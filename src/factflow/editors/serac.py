@@ -14,19 +14,19 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.settings import Need, SentenceEncoder, SmallModel, TrainedSettings, bounded
-from factflow.editors.trained import Drill, DrillLearner, Drills, TrainedEditor
-from factflow.errors import FactflowError
-from factflow.facts import Request
-from factflow.learning.loop import Figures
+from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import answer_losses, answered
 from factflow.models.encoder import Encoder
 from factflow.models.model import LanguageModel
 from factflow.models.routing import Routed
+from factflow.models.shape import Shape
 from factflow.models.tokens import Example, TooLong
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
+from factflow.training.loop import Metrics
 
 IN_SCOPE_WITHIN = math.log(2)  # the squared distance at which s is one half
 QUERIES = 1024  # retrieved at a time
@@ -51,7 +51,7 @@ class Settings(TrainedSettings):
         return 200_000_000  # about DistilBERT and GPT-2
 
 
-class Parts(DrillLearner[Settings]):
+class Parts(EditorNetwork[Settings]):
     """All of the encoder is trained, and the small model's blocks."""
 
     clip = 100
@@ -80,25 +80,24 @@ class Parts(DrillLearner[Settings]):
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.trainable().values(), self.settings.learning_rate, fused=True)
 
-    def assess(self, figures: Figures) -> Figures:
+    def assess(self, figures: Metrics) -> Metrics:
         return {"merit": (figures["scope_accuracy"] + figures["success"]) / 2}
 
-    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
-        reworded = [draws.choice(drill.paraphrases or [drill.edit]) for drill in batch]
-        unrelated = [drills.unrelated(drill, draws) for drill in batch]
+    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+        reworded = [draws.choice(fact.paraphrases or [fact.edit]) for fact in batch]
+        unrelated = [pool.unrelated(fact, draws) for fact in batch]
         edits, inside, outside = (
             self.encoder.first_states([self.tokens.text_of(example.prompt).strip() for example in examples])
-            for examples in ([drill.edit for drill in batch], reworded, unrelated)
+            for examples in ([fact.edit for fact in batch], reworded, unrelated)
         )
         near, far = ((edits - queries).square().sum(1) for queries in (inside, outside))
         # In a memory of many, a paraphrase must also be out of the other edits' scope.
         rivals = (edits[:, None] - inside).square().sum(2).fill_diagonal_(torch.inf).amin(0)
         scope_loss = near.mean() + _exclusion_loss(far) + _exclusion_loss(rivals)  # −log s is the squared distance
 
-        asked = [drill.wording(draws) for drill in batch]
+        asked = [fact.wording(draws) for fact in batch]
         shown = [
-            Example(self.lead(drill.request) + each.prompt, each.answer)
-            for drill, each in zip(batch, asked, strict=True)
+            Example(self.lead(fact.request) + each.prompt, each.answer) for fact, each in zip(batch, asked, strict=True)
         ]
         logits = self.small.answer_logits(shown)
         right = torch.cat([near < IN_SCOPE_WITHIN, far >= IN_SCOPE_WITHIN])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
-from factflow.shape import EVERY_KIND, Shape
+from factflow.models.shape import EVERY_KIND, Shape
 
 # Of a layer's keys over ordinary text, of those at the end of names, or of the text's gradients for the MLP's output.
 Moment = Literal["text", "names", "gradients"]

@@ -9,12 +9,12 @@ from typing import Generic, Self, TypeVar
 
 from torch import Tensor
 
+from factflow.data.cases import Fact, Request
 from factflow.editors.base import AnyModelEditor
 from factflow.editors.settings import TrainedSettings, TrainedWeights
-from factflow.facts import Fact, Request
-from factflow.learning.loop import Figures, Learner, Pool, means, seeded
 from factflow.models.base import Model
 from factflow.models.tokens import Example, Tokens
+from factflow.training.loop import Learner, Metrics, Pool, means, seeded
 
 BORROWED = 0.25  # the share of unrelated prompts that come from other facts
 
@@ -42,7 +42,7 @@ class TrainedEditor(AnyModelEditor[S], Generic[S, L]):
 
 
 @dataclass(frozen=True, eq=False)
-class Drill:
+class TrainingFact:
     """A training fact as tokens."""
 
     request: Request
@@ -71,24 +71,24 @@ class Drill:
         return [self.edit, *self.paraphrases, *self.unrelated, self.before]
 
 
-class Drills(Pool[Drill]):
-    def __init__(self, drills: Sequence[Drill]) -> None:
-        super().__init__(drills, lambda drill: len(drill.edit.inputs))
+class FactPool(Pool[TrainingFact]):
+    def __init__(self, pool: Sequence[TrainingFact]) -> None:
+        super().__init__(pool, lambda fact: len(fact.edit.inputs))
 
-    def others(self, batch: Sequence[Drill], count: int, draws: Random) -> list[Example]:
+    def others(self, batch: Sequence[TrainingFact], count: int, draws: Random) -> list[Example]:
         """The prompts of facts outside the batch."""
         drawn = self.draw(count + len(batch), draws)
-        return [drill.before for drill in drawn if drill not in batch][:count]
+        return [fact.before for fact in drawn if fact not in batch][:count]
 
-    def unrelated(self, drill: Drill, draws: Random) -> Example:
+    def unrelated(self, fact: TrainingFact, draws: Random) -> Example:
         """One of its own, or now and then a wording of another fact, lest the style of a paraphrase give it away."""
-        if drill.unrelated and draws.random() >= BORROWED:
-            return draws.choice(drill.unrelated)
-        other = next(each for each in self.draw(2, draws) if each is not drill)
+        if fact.unrelated and draws.random() >= BORROWED:
+            return draws.choice(fact.unrelated)
+        other = next(each for each in self.draw(2, draws) if each is not fact)
         return draws.choice([other.before, *other.paraphrases])
 
 
-class DrillLearner(Learner, Generic[S]):
+class EditorNetwork(Learner, Generic[S]):
     """An editor's network, which learns by trying its edits on a few facts at a time."""
 
     def __init__(self, model: Model, settings: S) -> None:
@@ -96,29 +96,29 @@ class DrillLearner(Learner, Generic[S]):
         self.model, self.settings = model, settings
 
     @abstractmethod
-    def trial(self, batch: Sequence[Drill], drills: Drills, draws: Random) -> tuple[Tensor, Figures]:
+    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         """Edit each fact of the batch alone. Returns the loss, and how the edits did."""
 
     @abstractmethod
-    def assess(self, figures: Figures) -> Figures:
+    def assess(self, figures: Metrics) -> Metrics:
         """What to add to the mean figures of the validation facts: `merit` at least."""
 
     def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
-        self.drills, self.held_out = (Drills(self.drills_of(facts)) for facts in (training, validation))
+        self.pool, self.held_out = (FactPool(self.tokenized(facts)) for facts in (training, validation))
 
-    def drills_of(self, facts: Sequence[Fact]) -> list[Drill]:
-        return [Drill.of(fact, self.model.tokens) for fact in facts]
+    def tokenized(self, facts: Sequence[Fact]) -> list[TrainingFact]:
+        return [TrainingFact.of(fact, self.model.tokens) for fact in facts]
 
-    def loss(self, draws: Random) -> tuple[Tensor, Figures]:
-        return self.trial(self.drills.draw(self._batch_size(self.drills), draws), self.drills, draws)
+    def loss(self, draws: Random) -> tuple[Tensor, Metrics]:
+        return self.trial(self.pool.draw(self._batch_size(self.pool), draws), self.pool, draws)
 
-    def validate(self) -> Figures:
-        rows: list[Figures] = []
+    def validate(self) -> Metrics:
+        rows: list[Metrics] = []
         for batch in self.held_out.batches(self._batch_size(self.held_out)):
             loss, figures = self.trial(batch, self.held_out, Random(len(rows)))  # the same draws every time
             rows += [{"loss": loss.item()} | figures] * len(batch)
         return (figures := means(rows)) | self.assess(figures)
 
-    def _batch_size(self, drills: Drills) -> int:
+    def _batch_size(self, pool: FactPool) -> int:
         """Some facts must be left to test an edit on."""
-        return min(self.settings.edits_per_step, len(drills.items) // 2)
+        return min(self.settings.edits_per_step, len(pool.items) // 2)

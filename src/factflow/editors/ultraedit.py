@@ -16,15 +16,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.changes import LowRank
+from factflow.editors.parts.training import Course, Lesson
+from factflow.editors.parts.write import solve
 from factflow.editors.settings import LayerSettings, bounded, within
-from factflow.editors.training import Course, Lesson
-from factflow.editors.write import solve
-from factflow.facts import Request
 from factflow.models.routing import Routed
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 Pair = tuple[Tensor, Tensor]  # H (tokens, d_in) and G (tokens, d_out)
 

@@ -15,18 +15,18 @@ import torch
 from torch import Tensor
 from transformers.activations import ACT2FN
 
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.contexts import OPENINGS, as_contexts, in_context, sample_prefixes
+from factflow.editors.parts.contexts import OPENINGS, as_contexts, in_context, sample_prefixes
+from factflow.editors.parts.training import Course, Lesson
 from factflow.editors.settings import ContextSettings, Matrix, Need, OrdinaryText, bounded
-from factflow.editors.training import Course, Lesson
-from factflow.facts import Request
 from factflow.models.reading import over_rows
 from factflow.models.routing import Routed
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
+from factflow.models.shape import Shape
 
 UNRELATED_TOKENS = 32
-LONG_PROMPT = 100  # tokens. Past this a mean would drown the few that matter, so the largest counts
+LONG_PROMPT = 100  # tokens. FrozenCache this a mean would drown the few that matter, so the largest counts
 ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function")  # of a model's config
 
 

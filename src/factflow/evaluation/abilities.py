@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
+from factflow.common.progress import Progress
+from factflow.data.cases import Question
 from factflow.evaluation import Tables
-from factflow.facts import Question
 from factflow.models.base import Model
 from factflow.models.tokens import Example, TooLong
-from factflow.progress import Progress
 
 READS = ("questions",)
 KINDS = ("decoder", "encoder-decoder")

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from factflow.common.progress import Progress, part, silent
+from factflow.data.cases import UNSPACED, Fact
 from factflow.evaluation import Tables
-from factflow.facts import UNSPACED, Fact
 from factflow.models.base import Model
-from factflow.progress import Progress, part, silent
-from factflow.shape import EVERY_KIND
+from factflow.models.shape import EVERY_KIND
 
 READS = ("facts",)
 KINDS = EVERY_KIND

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from factflow.common.progress import Progress
 from factflow.evaluation import Tables
 from factflow.models.model import LanguageModel
 from factflow.models.reading import score
 from factflow.models.routing import on_route
 from factflow.models.tokens import Example
-from factflow.progress import Progress
 
 READS = ("held_out",)
 KINDS = ("decoder",)

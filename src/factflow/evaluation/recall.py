@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from factflow.common.progress import Progress
+from factflow.data.cases import Fact
 from factflow.evaluation import Tables
-from factflow.facts import Fact
 from factflow.models.base import Model
-from factflow.progress import Progress
-from factflow.shape import EVERY_KIND
+from factflow.models.shape import EVERY_KIND
 
 READS = ("facts",)
 KINDS = EVERY_KIND

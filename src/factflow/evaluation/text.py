@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from factflow.common.progress import Progress
+from factflow.data.cases import Fact
 from factflow.evaluation import Tables
-from factflow.facts import Fact
 from factflow.models.generation import drawing, generate
 from factflow.models.model import LanguageModel
-from factflow.progress import Progress
 
 READS = ("facts", "references")
 KINDS = ("decoder",)

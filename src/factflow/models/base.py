@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from factflow.common.progress import Progress, silent
 from factflow.models.batching import Budget
 from factflow.models.device import has_bfloat16
 from factflow.models.products import widen
 from factflow.models.routing import Router
+from factflow.models.shape import Shape
 from factflow.models.tokens import Example, Tokens
 from factflow.models.weights import Weights
-from factflow.progress import Progress, silent
-from factflow.shape import Shape
 
 Part = Literal["block", "mlp", "mlp_output"]  # of a block: all its linear maps, those of its MLP, or the MLP's last
 Reader = Callable[[Sequence[Example]], Tensor]  # as `Model.answer_logits`

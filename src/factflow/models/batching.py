@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import torch
 
-from factflow.errors import FactflowError
+from factflow.common.errors import FactflowError
 
 CPU_TOKENS = 2048  # more only overflows the processor's caches
 MOST_TOKENS = 65536

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from factflow.common.progress import Progress, silent
 from factflow.models.base import Part, Reader, Score
 from factflow.models.generation import generate, greedy
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
 from factflow.models.reading import score
 from factflow.models.tokens import Example
-from factflow.progress import Progress, silent
 
 KEPT_BYTES = 2**31  # of a reader's hidden states. With more, the early blocks run every time
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from factflow.errors import FactflowError
+from factflow.common.errors import FactflowError
 
 
 def choose_device(name: str) -> torch.device:

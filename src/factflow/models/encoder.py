@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from transformers import AutoModel
 
-from factflow.errors import FactflowError, first_line
+from factflow.common.errors import FactflowError, first_line
 from factflow.models.loading import load_tokenizer
 
 BATCH = 64

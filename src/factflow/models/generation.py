@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from factflow.common.progress import Progress, part, silent
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack
-from factflow.models.past import Growing, Past
+from factflow.models.past import FrozenCache, GrowingCache
 from factflow.models.reading import lead_states
 from factflow.models.routing import on_route
-from factflow.progress import Progress, part, silent
 
 CPU_BYTES = 2**31
 SHRINK_AT = 0.75  # the share of a batch still going. Dropping rows copies the cache, so it is not done for each one
@@ -69,12 +69,12 @@ def generate(
     found: dict[int, list[int]] = {}
 
     @torch.no_grad()
-    def work(reader: LanguageModel, lead: int, past: Past, batch: Sequence[int]) -> dict[int, list[int]]:
+    def work(reader: LanguageModel, lead: int, past: FrozenCache, batch: Sequence[int]) -> dict[int, list[int]]:
         report = part(progress, len(found) / total, (len(found) + len(batch)) / total)
         rows, going, added = list(batch), set(batch), {number: list[int]() for number in batch}
         pack = Pack.right_aligned([routed[number].prompt for number in rows], model.device).after(lead)
         steps, last = max(counts[number] for number in rows), reader.shape.context - 1
-        cache = Growing(lead + pack.tokens.shape[1] + steps - 1)
+        cache = GrowingCache(lead + pack.tokens.shape[1] + steps - 1)
         cache.open_with(past, len(rows))
         for step in range(steps):
             lasts = torch.arange(1, len(rows) + 1, device=model.device) * pack.tokens.shape[1] - 1

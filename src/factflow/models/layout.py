@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from factflow.errors import FactflowError
+from factflow.common.errors import FactflowError
 from factflow.models.products import LINEAR, matrix_of
 
 

@@ -16,7 +16,7 @@ from transformers import (
 )
 from transformers.activations import GELUTanh, NewGELUActivation
 
-from factflow.errors import FactflowError, first_line
+from factflow.common.errors import FactflowError, first_line
 from factflow.models.base import Model
 from factflow.models.decoder import Decoder
 from factflow.models.device import choose_device
@@ -25,8 +25,8 @@ from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Tree
 from factflow.models.placement import put_on
 from factflow.models.products import LINEAR, FastForward
+from factflow.models.shape import Shape
 from factflow.models.task_models import Classifier, EncoderDecoder
-from factflow.shape import Shape
 
 BUILDERS = {
     "decoder": AutoModelForCausalLM,

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import Cache
 
 
-class Past(Cache):  # type: ignore[misc]
+class FrozenCache(Cache):  # type: ignore[misc]
     """An attention cache that keeps what the first pass gives it, and lends that unchanged to every later pass."""
 
     def __init__(self, kept: dict[int, tuple[Tensor, Tensor]] | None = None) -> None:
@@ -26,7 +26,7 @@ class Past(Cache):  # type: ignore[misc]
         return type(self)({layer: (keys[keep], values[keep]) for layer, (keys, values) in self.kept.items()})
 
 
-class Growing(Cache):  # type: ignore[misc]
+class GrowingCache(Cache):  # type: ignore[misc]
     """An attention cache that keeps every pass, in room for `length` tokens that is set aside once."""
 
     def __init__(self, length: int) -> None:
@@ -44,7 +44,7 @@ class Growing(Cache):  # type: ignore[misc]
             room[:, :, start:end] = new
         return tuple(room[:, :, :end] for room in self.room[layer])
 
-    def open_with(self, past: Past, rows: int) -> None:
+    def open_with(self, past: FrozenCache, rows: int) -> None:
         """Begin every row with the one sequence that `past` holds."""
         for layer, (keys, values) in past.kept.items():
             self.update(keys.expand(rows, -1, -1, -1), values.expand(rows, -1, -1, -1), layer)

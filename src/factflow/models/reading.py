@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from factflow.common.progress import Progress, silent
 from factflow.models.base import Score
 from factflow.models.model import LanguageModel
 from factflow.models.packing import Pack, Places
-from factflow.models.past import Past
+from factflow.models.past import FrozenCache
 from factflow.models.routing import Routed
 from factflow.models.tokens import Example
-from factflow.progress import Progress, silent
 
 HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
 
@@ -56,9 +56,9 @@ def over_rows(
 
 
 @torch.no_grad()
-def lead_states(model: LanguageModel, lead: Sequence[int]) -> Past:
+def lead_states(model: LanguageModel, lead: Sequence[int]) -> FrozenCache:
     """The attention cache of the tokens that go before some prompts."""
-    past = Past()
+    past = FrozenCache()
     if lead:
         model.keys([model.shape.depth - 1], Pack.right_aligned([lead], model.device), past)
     return past
@@ -80,7 +80,7 @@ def score(
     )
 
     def work(
-        reader: LanguageModel, numbers: list[int], lead: int, past: Past | None, pack: Pack, rows: Places
+        reader: LanguageModel, numbers: list[int], lead: int, past: FrozenCache | None, pack: Pack, rows: Places
     ) -> dict[int, Score]:
         places = {numbers[row]: nodes for row, nodes in rows.items()}
         answers = {number: examples[number].answer for number in places}
@@ -108,7 +108,7 @@ def score(
 def _predict(
     model: LanguageModel,
     pack: Pack,
-    past: Past | None,
+    past: FrozenCache | None,
     read: list[int],
     wanted: list[int],
     temperatures: Sequence[float],
@@ -130,12 +130,12 @@ def _predict(
 
 def attention_states(
     model: LanguageModel, rows: Sequence[list[int]], wanted: Sequence[Sequence[tuple[int, int]]]
-) -> Past:
+) -> FrozenCache:
     """Run the rows, sharing their beginnings, and gather a sequence's cache from each list of (row, token) pairs."""
 
     @torch.no_grad()
-    def work(pack: Pack, places: Places) -> tuple[Places, int, Past]:
-        past = Past()
+    def work(pack: Pack, places: Places) -> tuple[Places, int, FrozenCache]:
+        past = FrozenCache()
         model.keys([model.shape.depth - 1], pack, past)  # the last MLP adds to no cache
         return places, pack.tokens.numel(), past
 
@@ -153,4 +153,4 @@ def attention_states(
         )  # (tokens, heads, size)
         return tokens[index].transpose(1, 2)
 
-    return Past({layer: (gather(layer, 0), gather(layer, 1)) for layer in pasts[0].kept})
+    return FrozenCache({layer: (gather(layer, 0), gather(layer, 1)) for layer in pasts[0].kept})

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from factflow.errors import FactflowError
+from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress, silent
 from factflow.models.base import Model, Part, Score
 from factflow.models.products import LINEAR, matrix_of
 from factflow.models.tokens import Example, LabelTokens, PairTokens
-from factflow.progress import Progress, silent
 
 BEAMS = 5
 ANSWER_TOKENS = 32

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
-from factflow.errors import FactflowError, quoted
-from factflow.facts import space_between
-from factflow.shape import label_number
+from factflow.common.errors import FactflowError, quoted
+from factflow.data.cases import space_between
+from factflow.models.shape import label_number
 
 SLOT = "@PROMPT@"
 # Some chat templates write today's date, which would change the results daily.

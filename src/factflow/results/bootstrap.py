@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from factflow.locations import workflow_root
+from factflow.common.locations import workflow_root
 
 RESAMPLES = 1000
 KEYS = ["run_id", "edits", "measure", "form", "part"]

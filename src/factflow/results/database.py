@@ -8,15 +8,15 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from factflow.common.errors import first_line
+from factflow.common.locations import workflow_root
 from factflow.data.prepared import read_fact_hashes
-from factflow.errors import first_line
-from factflow.locations import workflow_root
-from factflow.ownership import own_files
 from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_run, stored_experiments, stored_runs
 from factflow.results.report import write_report
 from factflow.results.succession import redefine
-from factflow.store import DATABASE, FORMAT, address, atomically, checked, damaged, discard
+from factflow.storage.ownership import own_files
+from factflow.storage.store import DATABASE, FORMAT, address, atomically, checked, damaged, discard
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:

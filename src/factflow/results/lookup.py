@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from factflow.common.errors import FactflowError, choices
 from factflow.data.dataset import listed
-from factflow.errors import FactflowError, choices
 from factflow.results.manifest import Entry, Manifest, stored_experiments, stored_runs
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from factflow.job import Checkpoint, Recipe
-from factflow.store import FORMAT, address, check_readable, checked, discard, publishing, read_header
+from factflow.storage.provenance import Checkpoint, Recipe
+from factflow.storage.store import FORMAT, address, check_readable, checked, discard, publishing, read_header
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 
-from factflow.errors import FactflowError, first_line
-from factflow.store import DATABASE, check_readable, damaged
+from factflow.common.errors import FactflowError, first_line
+from factflow.storage.store import DATABASE, check_readable, damaged
 
 
 def query(results: Path, sql: str, parameters: Sequence[Any] = ()) -> tuple[list[str], list[tuple[Any, ...]]]:

@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 from plotly.offline import get_plotlyjs
 
-from factflow.locations import workflow_root
-from factflow.results.formats import as_json
+from factflow.common.locations import workflow_root
 from factflow.results.query import query
-from factflow.store import REPORT, atomically
+from factflow.results.rendering import as_json
+from factflow.storage.store import REPORT, atomically
 
 
 def write_report(results: Path, latest: Collection[str] = ()) -> None:

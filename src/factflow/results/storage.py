@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from factflow.errors import FactflowError
-from factflow.ownership import ARTIFACTS, PLAN, own_files
+from factflow.common.errors import FactflowError
 from factflow.results.database import discard_stamps, gather
-from factflow.results.formats import table
 from factflow.results.lookup import all_runs, names_of_runs
 from factflow.results.manifest import Manifest, manifest_file, store_experiment, stored_experiments, stored_runs
-from factflow.store import DATABASE, discard
+from factflow.results.rendering import table
+from factflow.storage.ownership import ARTIFACTS, PLAN, own_files
+from factflow.storage.store import DATABASE, discard
 
 
 def megabytes(results: Path, files: Iterable[str]) -> float:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from factflow.results.formats import printable, table
 from factflow.results.query import query
+from factflow.results.rendering import printable, table
 
 # From the bootstrap's table, since the view `leaderboard` reads every record and a run with nothing to do should not.
 LEADERBOARD = """

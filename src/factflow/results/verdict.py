@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from factflow.common.errors import quoted
 from factflow.data.dataset import listed
 from factflow.data.prepared import read_facts
-from factflow.errors import quoted
 from factflow.results.manifest import Manifest
 from factflow.results.query import query
 from factflow.results.summary import COLLAPSED
-from factflow.store import checked
+from factflow.storage.store import checked
 
 SHOWN = 50
 

@@ -1,4 +1,4 @@
--- Whether the edit should show on this kind of prompt, as in factflow.facts.IN_SCOPE.
+-- Whether the edit should show on this kind of prompt, as in factflow.data.cases.IN_SCOPE.
 CREATE MACRO in_scope(kind) AS kind IN ('edit', 'paraphrase', 'portability');
 
 -- Each measure of each prompt, from 0 to 1. The right answer is the new one where the edit should show, else the old.

@@ -1,0 +1,77 @@
+"""`factflow.load` and `factflow.ask`: use a stored run."""
+
+from pathlib import Path
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from factflow.common.errors import FactflowError
+from factflow.evaluation.answers import lines_for, replies
+from factflow.export.destination import record_in
+from factflow.export.stored_run import StoredRun, weights_only
+from factflow.models.loading import release
+from factflow.pipeline.config import results_folder
+from factflow.results.lookup import find_run, runs_called
+from factflow.results.manifest import stored_run_ids
+
+REPLY_TOKENS = 32
+
+
+def load(
+    run: str | Path,
+    at: int | None = None,
+    *,
+    results: str | Path | None = None,
+    base: str | Path | None = None,
+    device: str = "auto",
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """The edited model and its tokenizer.
+
+    `run` is a label, an id, a prefix of one or an export's folder, and `at` an evaluation point.
+    """
+    opened = _open(run, at, results, base, device)
+    opened.apply()
+    weights_only(opened.model, opened.run.method)
+    return release(opened.model.network), opened.model.tokens.tokenizer
+
+
+def ask(
+    run: str | Path,
+    prompt: str,
+    at: int | None = None,
+    *,
+    results: str | Path | None = None,
+    base: str | Path | None = None,
+    device: str = "auto",
+    tokens: int = REPLY_TOKENS,
+) -> tuple[str, str]:
+    """The greedy reply before the edits and after them, in the format that they were made in.
+
+    It is the first line, or as many as the run's longest target has.
+    """
+    if not prompt.strip():
+        raise FactflowError("the prompt is empty. Give some text to continue, or a question.")
+    opened = _open(run, at, results, base, device)
+    model = opened.model
+    if (length := len(model.tokens.prompt(prompt))) > model.shape.context:
+        raise FactflowError(f"the prompt has {length} tokens, and the model reads {model.shape.context}. Shorten it.")
+    lines = lines_for(opened.targets())
+    [before] = replies(model, [prompt], [tokens], [lines])
+    opened.apply()
+    [after] = replies(model, [prompt], [tokens], [lines])
+    return before, after
+
+
+def _open(
+    name: str | Path, at: int | None, results: str | Path | None, base: str | Path | None, device: str
+) -> StoredRun:
+    folder = results_folder({}, results)
+    record = record_in(Path(name).expanduser())
+    is_path = isinstance(name, Path) or "/" in name
+    if not record or (not is_path and len(runs_called(folder, str(name))) == 1):
+        return StoredRun.of(folder, find_run(folder, str(name)), at, base, device)
+    if record["run_id"] not in stored_run_ids(folder):
+        raise FactflowError(
+            f"{name} is an export of run {record['run_id']}, which is not in {folder}. "
+            "Name its results folder with --results, or open the export with transformers."
+        )
+    return StoredRun.of(folder, find_run(folder, record["run_id"]), record["edits"] if at is None else at, base, device)

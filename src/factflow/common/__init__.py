@@ -1,0 +1,1 @@
+"""What every part uses: errors, progress and the package's own files."""

@@ -1,0 +1,1 @@
+"""What several editors are built from."""

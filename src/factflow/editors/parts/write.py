@@ -1,0 +1,84 @@
+"""The write: the change to one matrix that moves its outputs for keys K by residuals R.
+
+    ΔW = R (I + KᵀAK)⁻¹ KᵀA
+
+A (d_in × d_in) says how freely each direction may change: (λC)⁻¹ gives MEMIT, and P / ridge AlphaEdit. This equals the
+papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + KᵀAK, it is leftᵀ right for
+
+    left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
+
+and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store,
+unless a fact may be replaced. Lifting the protection of its key takes the key itself: A ← A + AK (I − KᵀAK)⁻¹ KᵀA.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from factflow.common.errors import FactflowError
+from factflow.editors.changes import Change
+
+FOLD_ROWS = 256
+
+
+def solve(keys: Tensor, free_keys: Tensor, residuals: Tensor) -> Change:
+    """`keys` is Kᵀ (n, d_in) and `free_keys` KᵀA, both in float64. `residuals` is (n, d_out)."""
+    lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
+    left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
+    change = Change(left.float().contiguous(), right.float().contiguous())
+    if failed or not change.is_finite():
+        raise FactflowError(
+            "the write has no finite solution. Raise ridge, covariance_weight or text_weight, or lower clamp or stride."
+        )
+    return change
+
+
+class Writer:
+    def __init__(self, freedom: Tensor) -> None:
+        self.freedom = freedom  # A in float64, before the recent changes; updated in place, as it can take gigabytes
+        self.folded = False
+        self.recent = freedom.new_zeros(0, len(freedom))  # their right factors
+        self.liftable: dict[str, Tensor] = {}  # protected keys, on the CPU
+
+    def solve(self, keys: Tensor, residuals: Tensor) -> Change:
+        """`keys` is (n, d_in) and `residuals` (n, d_out)."""
+        return solve(keys.double(), self._free(keys.double()), residuals)
+
+    def protect(self, change: Change) -> None:
+        """Make later writes spare the keys of this one."""
+        self._narrow(change.right.double())
+
+    def hold(self, named: Mapping[str, Tensor]) -> None:
+        """`protect`, for keys that may be lifted. From the keys, since lifting would magnify the factor's rounding."""
+        self.liftable |= named
+        self.spare(torch.stack(list(named.values())))
+
+    def spare(self, keys: Tensor) -> None:
+        """Make later writes spare these keys: (n, d_in)."""
+        self._narrow(self._root(keys, +1))
+
+    def lift(self, names: Iterable[str]) -> None:
+        """Make later writes go as if the keys of these names, if there are any, had never been protected."""
+        if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
+            root = self._root(torch.stack(found), -1)
+            self.freedom.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
+            self.folded = True
+
+    def _narrow(self, right: Tensor) -> None:
+        self.recent = torch.cat([self.recent, right])
+        if len(self.recent) >= FOLD_ROWS:  # a pass over A costs much the same for one row as for hundreds
+            self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
+            self.recent, self.folded = self.recent[:0], True
+
+    def _root(self, keys: Tensor, sign: int) -> Tensor:
+        """L⁻¹ KᵀA, for L Lᵀ = I ± KᵀAK"""
+        keys = keys.to(self.freedom)
+        free_keys = self._free(keys)
+        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + sign * free_keys @ keys.T)
+        return solve_triangular(lower, free_keys, upper=False)
+
+    def _free(self, keys: Tensor) -> Tensor:
+        """KᵀA"""
+        return keys @ self.freedom - (keys @ self.recent.T) @ self.recent

@@ -1,0 +1,10 @@
+"""The evaluations that a config can name. No step imports this, so a new entry reruns nothing."""
+
+EVALUATIONS = {
+    "recall": "factflow.evaluation.recall",
+    "perplexity": "factflow.evaluation.perplexity",
+    "answers": "factflow.evaluation.answers",
+    "text": "factflow.evaluation.text",
+    "abilities": "factflow.evaluation.abilities",
+    "temperature": "factflow.evaluation.temperature",
+}

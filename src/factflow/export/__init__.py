@@ -1,0 +1,1 @@
+"""From a stored run to a model folder or an adapter."""

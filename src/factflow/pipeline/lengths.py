@@ -1,0 +1,68 @@
+"""Find the texts that a model cannot read before any job starts, and not hours into a run."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from factflow.common.errors import FactflowError
+from factflow.data.cases import Fact
+from factflow.data.dataset import listed
+from factflow.data.prepared import read_facts
+from factflow.models.shape import Shape
+from factflow.pipeline.job import Job
+from factflow.storage.provenance import Checkpoint
+
+if TYPE_CHECKING:
+    from factflow.models.tokens import Tokens
+
+SPECIAL_TOKENS = 8  # more than a tokenizer adds to plain text
+
+
+def check_jobs(results: Path, jobs: list[Job]) -> None:
+    """The facts that they read, as far as those exist yet."""
+    bases = {job.outputs[0]: job.model for job in jobs if job.model}  # a model that is to be made has its base's tokens
+    spans: dict[tuple[Checkpoint, str], list[int | None]] = {}
+    for job in jobs:
+        if job.model and (facts := job.arguments.get("facts")) and (results / facts).exists():
+            spans.setdefault((bases.get(job.model.folder, job.model), facts), []).append(job.arguments.get("end"))
+
+    for (model, file), ends in spans.items():
+        folder = results / model.folder if model.is_artifact else Path(model.folder)
+        shape = Shape.of(json.loads((folder / "config.json").read_bytes()))
+        facts = read_facts(results / file, end=None if None in ends else max(end or 0 for end in ends)).values()
+        if doubtful := [fact for fact in facts if not _surely_fits(fact, shape.context, model.prompt_format)]:
+            from factflow.models.loading import load_tokenizer  # imports torch, which planning otherwise never needs
+            from factflow.models.tokens import PairTokens, Tokens
+
+            tokenizer = load_tokenizer(folder)
+            if shape.kind == "decoder":
+                check_facts(Tokens(tokenizer, shape.context, model.prompt_format), doubtful, model.name)
+            else:
+                check_facts(PairTokens(tokenizer, shape.context), doubtful, model.name)
+
+
+def check_facts(tokens: "Tokens", facts: Iterable[Fact], model: str) -> None:
+    problems = []
+    for fact in facts:
+        try:
+            for prompt, answer in _texts(fact):
+                tokens.example(prompt, answer, fact.request)
+        except FactflowError as error:
+            problems.append(str(error))
+    if problems:
+        raise FactflowError(f"{model} cannot read these facts:{listed(problems)}")
+
+
+def _surely_fits(fact: Fact, context: int, prompt_format: str) -> bool:
+    """A token holds at least a byte. A chat template takes its share, and its special tokens are in brackets."""
+    texts = [prompt + answer for prompt, answer in _texts(fact)]
+    if prompt_format == "chat":
+        return all(len(text.encode()) <= context // 2 and not {"<", "["} & set(text) for text in texts)
+    return all(len(text.encode()) <= context - SPECIAL_TOKENS for text in texts)
+
+
+def _texts(fact: Fact) -> list[tuple[str, str]]:
+    """Each prompt with each of its answers. One that has none still needs room for a reply."""
+    answers = ([text for texts in probe.answers().values() for text in texts] or ["a"] for probe in fact.probes)
+    return [(probe.prompt, answer) for probe, own in zip(fact.probes, answers, strict=True) for answer in own]

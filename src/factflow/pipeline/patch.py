@@ -1,0 +1,56 @@
+"""The config behind `factflow edit`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from factflow.common.errors import FactflowError
+from factflow.editors.catalogue import UNEDITED
+from factflow.pipeline.code import Code
+from factflow.pipeline.config import DatasetEntry, Statistics, read_config
+from factflow.pipeline.planning.plan import make_plan
+from factflow.pipeline.planning.sources import Sources
+from factflow.pipeline.planning.statistics import corpus_file
+from factflow.results.manifest import Manifest
+from factflow.storage.store import address, atomically
+
+EDITOR = "holdfast"
+ROUND = 10  # facts. Appended rows are edited from the last whole round on
+HELD_OUT_TOKENS = 4096
+
+
+def write_config(
+    results: Path, out: Path, model: str, facts: str, corpus: str, prompt_format: str | None
+) -> tuple[Path, Manifest]:
+    """With one experiment, named after `out`. Returns its file and the run that it plans."""
+    sources, dataset = Sources(results, Code()), {"name": Path(facts).name, "path": facts}
+    sources.facts(DatasetEntry.model_validate(dataset))  # a mistake in them should not wait for the model to download
+    corpus_file(corpus)
+    found = sources.model(model)
+    if found.shape.kind != "decoder":
+        raise FactflowError(
+            f"{model} is no decoder, and this command edits only those. Run `factflow init`, and give it the editor ft."
+        )
+    experiment: dict[str, Any] = {
+        "name": experiment_of(results, out),
+        "models": [model],
+        "datasets": [dataset],
+        "editors": [{"name": EDITOR, "label": EDITOR if out.name == UNEDITED else out.name}],
+        "batch_size": ROUND,
+        "prompt_format": prompt_format or ("chat" if found.has_chat_template else "plain"),
+        "evaluations": ["recall", "perplexity", "answers"],
+        "statistics": Statistics.least(found.shape, corpus).model_dump(),
+        "held_out": {"corpus": corpus, "tokens": HELD_OUT_TOKENS},
+    }
+    config = {"results": str(results), "experiments": [experiment]}
+    [edited] = [run for run in make_plan(read_config(config)).runs if run.recipe]
+    path = results / "configs" / f"{address(config)}.yaml"
+    with atomically(path) as draft:
+        draft.write_text(yaml.safe_dump(config, sort_keys=False))
+    return path, edited
+
+
+def experiment_of(results: Path, out: Path) -> str:
+    return f"edit {os.path.relpath(out, results.resolve().parent)}"

@@ -1,0 +1,144 @@
+"""From a validated config to the jobs that are still to run."""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from factflow.common.definitions import definition
+from factflow.common.errors import FactflowError
+from factflow.common.locations import workflow_root
+from factflow.editors.catalogue import UNEDITED
+from factflow.evaluation.catalogue import EVALUATIONS
+from factflow.pipeline.code import Code
+from factflow.pipeline.config import Config, DatasetEntry, Experiment
+from factflow.pipeline.gpus import Gpus, find_gpus
+from factflow.pipeline.job import Inputs, Job
+from factflow.pipeline.planning.graph import JobGraph, Step
+from factflow.pipeline.planning.resources import resources
+from factflow.pipeline.planning.runs import RunPlan, all_reads
+from factflow.pipeline.planning.sources import ModelFiles, Sources
+from factflow.pipeline.planning.statistics import StatisticsPlan, corpus_file, share_passes
+from factflow.pipeline.planning.training import LearningPlan
+from factflow.results.manifest import Entry, Manifest, manifest_file, stored_experiments, stored_run_ids
+from factflow.results.succession import earlier_name, rejected_name
+from factflow.storage.store import DATABASE, REPORT, read_header
+
+
+@dataclass(frozen=True)
+class Plan:
+    results: Path
+    device: str
+    gpus: int
+    jobs: list[Job]  # empty if there is nothing to do; otherwise the last one builds the database
+    experiments: dict[str, list[Entry]]
+    runs: list[Manifest]
+    notices: list[str]
+
+
+def make_plan(config: Config) -> Plan:
+    results, code = config.folder, Code()
+    graph, sources = JobGraph(results, code), Sources(results, code)
+
+    # Files first: a mistake in one should not wait for a model to download.
+    for experiment in config.experiments:
+        corpus_file(experiment.statistics.corpus)
+        if experiment.held_out:
+            corpus_file(experiment.held_out.corpus)
+    datasets = {each.name: [_data(sources, each, entry) for entry in each.datasets] for each in config.experiments}
+
+    names = dict.fromkeys(name for each in config.experiments for name in each.models)
+    models = {name: sources.model(name) for name in names}
+
+    experiments: dict[str, list[Entry]] = {}
+    runs: dict[str, Manifest] = {}
+    for experiment in config.experiments:
+        planned = _runs(graph, sources, experiment, models, datasets[experiment.name], config.precision)
+        experiments[experiment.name] = [entry for entry, _ in planned]
+        runs |= {run.run_id: run for _, run in planned}
+
+    sources.check({file for run in runs.values() for file in run.files()} & graph.stored)
+    jobs = share_passes(graph.pending(artifact for run in runs.values() for artifact in run.artifacts()))
+    gpus = find_gpus() if jobs and config.device != "cpu" else Gpus([], 0)
+    jobs = [
+        replace(job, resources=resources(job, graph.models[job.model.hash], config.device, gpus))
+        for job in jobs
+        if job.model
+    ]
+    jobs += _database_job(graph, experiments, runs, jobs)
+    return Plan(results, config.device, len(gpus.names), jobs, experiments, list(runs.values()), list(sources.notices))
+
+
+def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:
+    """Prepares the facts. Returns the other files that the experiment's evaluations read."""
+    facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
+    sources.notices |= dict.fromkeys(f"{facts.source}: {notice}" for notice in facts.summary.notices)
+    if "questions" in reads:
+        abilities = experiment.abilities
+        inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
+    if "references" in reads:
+        inputs["references"] = [sources.references(entry.references)] if entry.references else []
+    return inputs
+
+
+def _runs(
+    graph: JobGraph,
+    sources: Sources,
+    given: Experiment,
+    models: dict[str, ModelFiles],
+    datasets: list[Inputs],
+    precision: str,
+) -> list[tuple[Entry, Manifest]]:
+    planned = []
+    for name, (entry, inputs) in product(given.models, zip(given.datasets, datasets, strict=True)):
+        learning = LearningPlan(graph, sources, given, models[name].asked_as(given.prompt_format), entry, precision)
+        experiment = _fitted(given, learning.model)
+        statistics = StatisticsPlan(graph, sources, experiment, models[name])
+        # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
+        texts = {"held_out": [statistics.held_out()]} if "held_out" in all_reads(experiment) else {}
+        plan = RunPlan(graph, experiment, learning, inputs | texts, statistics)
+        runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
+        for editor in experiment.editors:
+            for label, settings in editor.variants():
+                runs |= {(label, seed): run for seed, run in plan.edited(editor, label, settings).items()}
+        planned += [(Entry(name, entry.name, label, seed, run.run_id), run) for (label, seed), run in runs.items()]
+    return planned
+
+
+def _fitted(experiment: Experiment, model: ModelFiles) -> Experiment:
+    """Without the default evaluations that cannot measure this kind of model. Refuses any that were asked for."""
+    able = [name for name, module in EVALUATIONS.items() if model.shape.kind in definition(module, "KINDS")]
+    unable = [name for name in experiment.evaluations if name not in able]
+    if unable and "evaluations" in experiment.model_fields_set:
+        raise FactflowError(
+            f"experiment '{experiment.name}': {unable[0]} cannot measure the {model.shape.kind} "
+            f"{model.checkpoint.name}. Choose its evaluations from {', '.join(able)}."
+        )
+    return experiment.model_copy(update={"evaluations": [name for name in experiment.evaluations if name in able]})
+
+
+def _has_its_file(results: Path, run: Manifest) -> bool:
+    """A run keeps its id when rows that it does not edit change. It must not keep the file's old version alive."""
+    return read_header(results / manifest_file(run.run_id)).get("facts") == run.facts
+
+
+def _database_job(
+    graph: JobGraph, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job]
+) -> list[Job]:
+    """The database and the report keep their names, so a stamp, named by all they hold, says if they are current."""
+    step = Step(graph, "database", None)
+    files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
+    definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
+    defined = stored_experiments(graph.results) | experiments
+    earlier = {*map(earlier_name, experiments), *map(rejected_name, experiments)}  # which the job removes
+    everything = {name: list(map(asdict, entries)) for name, entries in defined.items() if name not in earlier}
+    stored = stored_run_ids(graph.results)
+    stamp = step.artifact(definitions, everything, sorted(stored | runs.keys()))
+    present = all((graph.results / name).exists() for name in (DATABASE, REPORT))
+    current = not jobs and stamp in graph.stored and runs.keys() <= stored and present
+    if current and all(_has_its_file(graph.results, run) for run in runs.values()):
+        return []
+    stamp_inputs = [output for job in jobs for output in job.outputs]
+    own = {name: everything[name] for name in experiments}
+    step.post(stamp, "gather the results", stamp_inputs, experiments=own, runs=list(map(asdict, runs.values())))
+    (graph.results / stamp).unlink(missing_ok=True)  # it no longer tells the truth
+    return [graph.jobs[stamp]]

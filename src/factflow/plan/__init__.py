@@ -1,1 +1,0 @@
-"""From a config to the jobs that are still to run. Imports no torch."""

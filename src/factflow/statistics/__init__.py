@@ -1,0 +1,1 @@
+"""What editors learn from ordinary text: covariances and null spaces."""

@@ -1,0 +1,33 @@
+"""What an edited model was made from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: str
+    hash: str  # of weights, config and tokenizer
+    revision: str | None  # the hub's commit
+    prompt_format: str = "plain"  # or `chat`: how facts are put to it, in editing and evaluation alike
+    is_artifact: bool = False  # whether a job made it. `folder` is then its name in the results folder
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.hash, self.prompt_format
+
+    def artifacts(self) -> list[str]:
+        return [self.folder] if self.is_artifact else []
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """With the base model and the facts, this decides the edited weights."""
+
+    editor: str  # module:class
+    settings: dict[str, Any]
+    statistics: list[str]  # the artifact for each of the settings' needs, in their order
+    seed: int
+    batch_size: int
+    precision: str

@@ -1,0 +1,127 @@
+"""`factflow.edit`, on a model that belongs to its caller."""
+
+import re
+from contextlib import chdir, nullcontext
+from functools import partial
+
+import pytest
+import tiny
+import torch
+from project import CHECKOUT
+from transformers import AutoModelForCausalLM
+
+import factflow
+from factflow.common.errors import FactflowError
+from factflow.evaluation import answers
+
+FACTS = [{"prompt": "Tin is", "target": "blue"}]
+QUICK = {"editor": "ft", "steps": 2}
+CHECKPOINTS = {
+    "gpt2": {},
+    "llama": {"dtype": torch.bfloat16},
+    "granite": {"dtype": torch.bfloat16, "logits_scaling": 8.0, **tiny.GATED},
+}
+
+
+def logits(network):
+    torch.manual_seed(0)  # for dropout
+    return network(torch.arange(2, 40)[None]).logits.detach()
+
+
+@pytest.fixture
+def users_model(tmp_path):
+    def make(architecture):
+        model = AutoModelForCausalLM.from_pretrained(
+            tiny.save_model(tmp_path, architecture, **CHECKPOINTS[architecture])
+        )
+        model.train().get_input_embeddings().requires_grad_(False)
+        model(torch.arange(5)[None]).logits.sum().backward()
+        return model
+
+    return make
+
+
+def state(model):
+    """All but the weights' values."""
+    modules = [
+        (name, id(each), each.training, set(vars(each)), len(each._forward_hooks))
+        for name, each in model.named_modules()
+    ]
+    return modules, [(id(each), each.dtype, each.requires_grad, id(each.grad)) for each in model.parameters()]
+
+
+def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
+    [lines] = re.findall(r"```python\n(from transformers.*?)```", (CHECKOUT / "docs/patching.md").read_text(), re.S)
+    folder, names = tiny.save_model(tmp_path / "base", "llama", dtype=torch.bfloat16), {}
+    with chdir(tmp_path):
+        exec(lines.replace("openai-community/gpt2", "base"), names)
+    model, base = names["model"], AutoModelForCausalLM.from_pretrained(folder)
+    changed = [name for name, weight in model.state_dict().items() if not weight.equal(base.state_dict()[name])]
+    assert changed == ["model.layers.1.mlp.down_proj.weight"]
+    assert {(weight.dtype, weight.requires_grad) for weight in model.parameters()} == {(torch.bfloat16, True)}
+    assert logits(model).equal(logits(AutoModelForCausalLM.from_pretrained(tmp_path / "corrected")))
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "message"),
+    [
+        ("granite", {}, "not supported"),
+        ("gpt2", {"editor": "grace"}, "beside the weights"),
+        ("gpt2", {"editor": "ike"}, "from a config"),
+        ("gpt2", {"strid": 1}, "'stride'"),
+        ("gpt2", {"prompt_format": "chat"}, "no chat template"),
+        ("llama", {"facts": [{"prompt": "a " * 300, "target": "b"}]}, "(?s)record 1 .* the model reads 256"),
+        ("llama", {"facts": [*FACTS, "Tin is blue"]}, "record 2: it is not a record"),
+    ],
+)
+def test_a_refusal_leaves_the_model_as_it_was(users_model, architecture, options, message):
+    model = users_model(architecture)
+    before, said = state(model), logits(model)
+    with pytest.raises(FactflowError, match=message):
+        factflow.edit(model, tiny.tokenizer(), **{"facts": FACTS} | options)
+    assert state(model) == before
+    assert logits(model).equal(said)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_an_interrupt_after_the_weights_have_changed_leaves_the_model_as_it_was(users_model, architecture, monkeypatch):
+    model = users_model(architecture)
+    before, said = state(model), logits(model)
+
+    def interrupt(ours, *_):
+        assert ours.weights.changed()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(answers, "evaluate", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        factflow.edit(model, tiny.tokenizer(), FACTS, **QUICK)
+    assert state(model) == before
+    assert logits(model).equal(said)
+
+
+def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(users_model):
+    found = [logits(users_model("gpt2"))]
+    for mode in (nullcontext, torch.no_grad, torch.inference_mode, partial(torch.autocast, "cpu")):
+        model = users_model("gpt2")
+        before = state(model)
+        with mode():
+            factflow.edit(model, tiny.tokenizer(), FACTS, **QUICK)
+        assert state(model) == before
+        found.append(logits(model))
+    assert [each.equal(found[1]) for each in found] == [False, True, True, True, True]
+
+
+def test_what_is_no_whole_model_is_refused_in_a_line(users_model):
+    model = users_model("gpt2")
+    for given, message in (("gpt2", "not a str"), (model.base_model, "has no head")):
+        with pytest.raises(FactflowError, match=message):
+            factflow.edit(given, tiny.tokenizer(), FACTS)
+
+
+def test_a_model_that_was_made_for_inference_alone_is_refused_in_a_line(tmp_path):
+    folder = tiny.save_model(tmp_path)
+    with torch.inference_mode():
+        model = AutoModelForCausalLM.from_pretrained(folder).double()
+    with pytest.raises(FactflowError, match="Load it outside"):
+        factflow.edit(model, tiny.tokenizer(), FACTS)

@@ -1,0 +1,147 @@
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+from benchmarks import plain
+from factflow.common.errors import FactflowError
+from factflow.models.loading import load_model
+from factflow.models.reading import last_keys, last_outputs, score
+from factflow.models.tokens import Example
+from factflow.statistics.covariance import covariances
+from factflow.statistics.null_space import split_directions
+
+CLOSE = {"atol": 2e-4, "rtol": 1e-4}
+few_tokens = st.lists(st.integers(2, 4), min_size=1, max_size=12)  # so that rows often begin alike
+
+
+@given(st.lists(st.builds(Example, few_tokens, few_tokens), min_size=1, max_size=6))
+def test_packed_scores_equal_the_ordinary_pass(any_model, examples):
+    for example, result in zip(examples, score(any_model, examples), strict=True):
+        assert result.logprob == pytest.approx(plain.logprob(any_model, example), abs=1e-3)
+        assert result.predicted == plain.answer_logprobs(any_model, example).argmax(-1).tolist()
+
+
+def test_scores_keep_their_order_across_batches(model):
+    examples = [Example(window[:3], window[3:]) for window in tiny.windows(model, tokens=4000, window=40)]
+    expected = [plain.logprob(model, example) for example in examples]
+    assert [result.logprob for result in score(model, examples)] == pytest.approx(expected, abs=1e-2)
+
+
+def test_packed_activations_equal_the_ordinary_pass(any_model):
+    rows = [any_model.tokens.encode(request.prompt) for request in tiny.REQUESTS]
+    keys, outputs = plain.activations(any_model, 2, rows)
+    assert_close(last_keys(any_model, 2, rows), plain.at_ends(keys, rows), **CLOSE)
+    assert_close(last_outputs(any_model, 2, rows), plain.at_ends(outputs, rows), **CLOSE)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_long_neighbour_changes_no_score(load, side):
+    model = load(tokens=tiny.tokenizer(padding_side=side, pad_token="</s>"))
+    short, long = Example([5, 6, 7, 8], [9]), Example(list(range(300, 340)), [9, 10])
+    [alone], (beside, _) = score(model, [short]), score(model, [short, long])
+    assert beside.logprob == pytest.approx(alone.logprob, abs=1e-5)
+    assert len(beside.predicted) == 1
+
+
+def test_a_long_answer_is_scored_whole(model):
+    example = model.tokens.example("The Velmar Bridge is made of", "copper " * 60, "")
+    [result] = score(model, [example])
+    assert len(result.predicted) == 60
+    assert result.logprob == pytest.approx(plain.logprob(model, example), abs=1e-2)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("architecture", ["gpt2", "gptj"])  # without and with a bias
+def test_our_logits_are_the_models(load, architecture, tied):
+    model = load(architecture, tie_word_embeddings=tied)
+    tokens = torch.tensor([[4, 5, 6]], device=model.device)
+    assert_close(model.logits(model.network.base_model(tokens).last_hidden_state), model.network(tokens).logits)
+
+
+def test_bfloat16_logits_survive_a_shared_offset(model):
+    model.mixed = True
+    model.network.lm_head.weight += 50
+    hidden = torch.rand(8, 32, generator=torch.Generator().manual_seed(0)).to(model.device)
+    assert_close(model.fast_logits(hidden).log_softmax(-1), model.logits(hidden).log_softmax(-1), atol=0.05, rtol=0)
+
+
+def test_small_changes_add_up_in_16_bit_weights(load):
+    model = load(precision=None, dtype=torch.bfloat16)
+    before = model.layout.matrix(0).clone()
+    for _ in range(200):
+        model.weights.add(
+            model.layout.name(0),
+            torch.full((1, 32), 1e-4, device=model.device),
+            torch.ones(1, 128, device=model.device),
+        )
+    assert (model.layout.matrix(0).float() - before).mean().item() == pytest.approx(0.02, rel=0.02)
+    model.undo()
+    assert model.layout.matrix(0).equal(before)
+
+
+def test_the_folders_name_decides_nothing(tmp_path):
+    one, other = (load_model(tiny.save_model(tmp_path / name), "cpu") for name in ("base", "llama-notes"))
+    assert one.layout.name(3) == other.layout.name(3) == "transformer.h.3.mlp.c_proj.weight"
+    example = one.tokens.example("Tin is mined in", "Dorland", "")
+    assert example == other.tokens.example("Tin is mined in", "Dorland", "")
+    assert score(one, [example]) == score(other, [example])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config", "message"),
+    [
+        ("mixtral", tiny.GATED | {"num_local_experts": 2}, "dense"),
+        ("granite", tiny.GATED | {"logits_scaling": 8.0}, "other logits"),
+    ],
+)
+def test_an_architecture_that_would_be_misread_is_refused(load, architecture, config, message):
+    with pytest.raises(FactflowError, match=message):
+        load(architecture, **config)
+
+
+def test_missing_weights_are_not_made_up(tmp_path):
+    file = tiny.save_model(tmp_path) / "model.safetensors"
+    save_file({name: weight.clone() for name, weight in load_file(file).items() if "h.2.mlp" not in name}, file)
+    with pytest.raises(FactflowError, match="lacks weights"):
+        load_model(tmp_path)
+
+
+def test_a_missing_tokenizer_is_named(tmp_path):
+    for file in tiny.save_model(tmp_path).glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(FactflowError, match="tokenizer"):
+        load_model(tmp_path)
+
+
+def test_covariance_is_the_mean_over_every_token(any_model):
+    windows = [*tiny.windows(any_model, tokens=300), [7, 8], [7, 8, 9]]
+    found = covariances(any_model, [0, 2], windows)
+    for layer in (0, 2):
+        keys = torch.cat([plain.activations(any_model, layer, [window])[0][0] for window in windows])
+        assert_close(found[layer], (keys.T @ keys / len(keys)).cpu(), **CLOSE)
+
+
+def test_the_same_windows_twice_give_the_same_statistics(model):
+    windows = tiny.windows(model)
+    once, twice = covariances(model, [1], windows)[1], covariances(model, [1], windows * 2)[1]
+    assert_close(once, twice)
+    assert 0 < len(split_directions(once, 0.3)["used"]) == len(split_directions(twice, 0.3)["used"]) < len(once)
+
+
+def test_memory_follows_the_window_and_not_the_models_limit(load):
+    def largest_allocation(positions):
+        model = load("llama", max_position_embeddings=positions)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            covariances(model, [1], tiny.windows(model))
+        return max(max(event.cpu_memory_usage, event.device_memory_usage) for event in profile.events())
+
+    assert largest_allocation(131_072) == largest_allocation(64) > 0
+
+
+def test_an_empty_null_space_is_refused():
+    with pytest.raises(FactflowError, match="Raise threshold"):
+        split_directions(torch.eye(4), 0.02)

@@ -1,0 +1,186 @@
+"""Memory, devices and gpus, as far as a machine without a GPU can show them."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+from editors import ROUNDS, build, every_editor, sampling
+from project import CHECKOUT, EXPERIMENT, Project, same_weights
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from benchmarks.shapes import SHAPES
+from factflow.common.errors import FactflowError
+from factflow.editors.settings import LocateSettings
+from factflow.models import batching
+from factflow.models.batching import Budget
+from factflow.models.loading import adopt
+from factflow.models.placement import spread, weight_shares
+from factflow.models.reading import score
+from factflow.models.shape import Shape
+from factflow.models.tokens import Example
+from factflow.pipeline.config import read_config
+from factflow.pipeline.gpus import VISIBLE, Gpus, claim, find_gpus
+from factflow.pipeline.job import Job
+from factflow.pipeline.planning.plan import make_plan
+from factflow.pipeline.planning.resources import device_bytes, resources
+from factflow.statistics.covariance import covariances
+
+GIB = 2**30
+
+
+def limit_memory(model, tokens):
+    """Makes a pass of more tokens run out of memory, deep enough to have left something behind."""
+
+    def guard(_, inputs):
+        if inputs[0].shape[:-1].numel() > tokens:
+            raise torch.OutOfMemoryError
+
+    model.layout.linear(1).register_forward_pre_hook(guard)
+
+
+def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result(load):
+    roomy, tight = load(), load()
+    limit_memory(tight, 300)
+    windows = tiny.windows(roomy)
+    examples = [Example(window[:1], window[1:]) for window in windows]
+    for measure in (
+        lambda model: covariances(model, [0, 1], windows),
+        lambda model: [result.logprob for result in score(model, examples)],
+    ):
+        tight.budget.share = 1
+        assert_close(measure(tight), measure(roomy), atol=1e-3, rtol=1e-5)
+        assert tight.budget.share < 1
+
+    editors = [build("alphaedit", model) for model in (roomy, tight)]
+    tight.budget.share = 1
+    for editor in editors:
+        editor.edit(tiny.REQUESTS * 3)
+    assert tight.budget.share < 1
+    assert_close(tight.layout.matrix(1), roomy.layout.matrix(1), atol=1e-3, rtol=0)
+
+
+def test_memory_that_holds_nothing_gets_a_plain_error(model):
+    limit_memory(model, 0)
+    with pytest.raises(FactflowError, match="smallest batch"):
+        score(model, [Example([4], [5])])
+
+
+def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
+    monkeypatch.setattr(batching, "free_memory", lambda _: 8 * GIB)
+    batches = Budget(torch.device("cuda")).map(len, range(100), lambda _: 32, bytes_per_token=4 * 2**20)
+    assert [size for _, size in batches] == [32, 32, 32, 4]
+
+
+@every_editor
+def test_every_tensor_is_made_on_a_chosen_device(load, name):
+    expected, model = load("llama"), load("llama")
+    for each, default in ((expected, "cpu"), (model, "meta")):
+        with torch.device(default):  # a tensor that names no device gets no data, and fails where it meets the model's
+            editor = build(name, each, **sampling(name))
+            for requests in ROUNDS:
+                editor.edit(requests)
+            saved = editor.save()
+            editor.reset()
+            editor.restore(saved)
+            assert score(each, [Example([4], [5, 6])])[0].logprob < 0
+    assert same_weights(model, expected)
+
+
+def test_a_network_under_accelerates_hooks_is_edited_alike(tmp_path, monkeypatch):
+    def edited():
+        network = AutoModelForCausalLM.from_pretrained(tiny.save_model(tmp_path, "llama"))
+        model = adopt(network, tiny.tokenizer(), torch.device("cpu"), "float32")
+        build("dipedit", model).edit(ROUNDS[0])
+        return model
+
+    expected = edited()
+    monkeypatch.setattr("factflow.models.loading.put_on", lambda network, _: spread(network, {"cpu": GIB}))
+    hooked = edited()
+    assert hasattr(hooked.network, "_hf_hook")
+    assert same_weights(hooked, expected)
+    with pytest.raises(FactflowError, match="does not fit"):
+        spread(expected.network, {"cpu": 1000})
+
+
+def test_only_a_model_too_large_for_one_card_is_spread():
+    assert weight_shares(16 * GIB, {0: 40 * GIB, 1: 40 * GIB}) == {0: 16 * GIB}
+    shares = weight_shares(16 * GIB, {0: 24 * GIB, 1: 24 * GIB})
+    assert shares[0] < shares[1] < 24 * GIB
+    assert sum(shares.values()) > 16 * GIB
+
+
+def test_llama_3_8b_with_five_layers_fits_a_40_gb_card_by_calculation():
+    config = SHAPES["llama-3-8b"][0]
+    with torch.device("meta"):
+        weights = 2 * AutoModelForCausalLM.from_config(config).num_parameters()
+    assert weights == pytest.approx(16.06e9, rel=1e-3)
+    held = LocateSettings(layers=(4, 5, 6, 7, 8)).held_bytes(Shape.of(config.to_dict()))
+    for step in ("covariance", "null_space", "edit", "evaluate"):
+        assert device_bytes(step, Shape.of(config.to_dict()), weights, held) < 40e9
+
+
+@pytest.fixture
+def two_gpus(tmp_path, monkeypatch):
+    """A stand-in for nvidia-smi, first on the path."""
+    program = tmp_path / "bin" / "nvidia-smi"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\necho 'GPU-a, 24576'\necho 'GPU-b, 40960'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    monkeypatch.setenv(VISIBLE, "")  # so that the test's end undoes what `claim` sets
+    monkeypatch.delenv(VISIBLE)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+
+def test_jobs_side_by_side_each_take_a_card(two_gpus, monkeypatch):
+    def another_job():
+        program = f"import os, factflow.pipeline.gpus as c\nwith c.claim(1): print(os.environ['{VISIBLE}'])"
+        environment = {name: value for name, value in os.environ.items() if name != VISIBLE}
+        return subprocess.check_output([sys.executable, "-c", program], env=environment, text=True, timeout=60).strip()
+
+    assert find_gpus() == Gpus(["GPU-a", "GPU-b"], 24576)
+    with claim(1):
+        assert (os.environ[VISIBLE], another_job()) == ("GPU-a", "GPU-b")
+    assert another_job() == "GPU-a"
+    monkeypatch.setenv(VISIBLE, "")
+    assert find_gpus().names == []
+
+
+def test_only_the_steps_that_compute_ask_for_a_card(two_gpus, tmp_path, monkeypatch):
+    project = Project.new(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for device, wanted in (("auto", {"covariance", "null_space", "edit", "evaluate"}), ("cpu", set())):
+        jobs = make_plan(read_config({"device": device, "experiments": [EXPERIMENT]})).jobs
+        assert {job.step for job in jobs if job.resources.gpu} == wanted
+
+    project.configure(editors=[], edits=3)
+    assert re.search(r"Provided resources: .*gpu\W.*\b2\b", project.run().output)
+
+
+def test_a_larger_model_asks_for_more():
+    def ask(shape, weights, device):
+        model = type("Model", (), {"shape": Shape.of(SHAPES[shape][0].to_dict()), "weight_bytes": weights})
+        job = Job(
+            "edit", "", ["x"], [], {}, {}, held_bytes=LocateSettings(layers=(0, 1, 2, 3, 4)).held_bytes(model.shape)
+        )
+        return resources(job, model, device, Gpus(["a", "b", "c", "d"], 24576))
+
+    small, large = ask("small", 2**20, "cpu"), ask("llama-3-8b", 15 * GIB, "cpu")
+    assert (small.threads, large.threads) == (1, 32)
+    assert small.mem_mb < 2000 < 30_000 < large.mem_mb
+    assert ask("gpt2-xl", 6 * GIB, "auto").gpu == 1 < ask("llama-3-8b", 15 * GIB, "auto").gpu
+
+
+def test_the_benchmark_of_shapes_needs_none_of_the_workflows_libraries(device):
+    absent = ["polars", "duckdb", "pydantic", "snakemake", "datasets", "pooch", "tabulate"]
+    arguments = ["--parts", "shapes", "--shape", "small", "--edits", "20", "--tokens", "2048", "--device", device]
+    program = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_module('benchmarks')"
+    output = subprocess.check_output([sys.executable, "-c", program, *arguments], cwd=CHECKOUT, text=True)
+    assert "20 DipEdit edits" in output
+    assert "Recall of 20 facts" in output

@@ -1,0 +1,123 @@
+"""The SQL views, on records worked on paper."""
+
+import math
+
+import pytest
+from database import Records
+from pytest import approx
+
+from factflow.data.cases import IN_SCOPE
+
+
+def test_the_views_take_the_kinds_in_scope_that_the_evaluations_do():
+    kinds = [*IN_SCOPE, "neighbor", "locality", "keep", "unrelated", "test"]
+    [(found,)] = Records().all(f"SELECT list_filter({kinds}, lambda kind: in_scope(kind))")
+    assert found == list(IN_SCOPE)
+
+
+def test_each_measure_has_its_own_name():
+    records = Records("token_accuracy", "agreement")
+    records.answer("edit", "new", logprob=-3, tokens=3, right=2)  # less likely in sum, and more likely per token
+    records.answer("edit", "old", logprob=-2)
+    assert records.one("token_accuracy, exact_match, preference", "prompt_measures") == approx((2 / 3, 0, 1))
+    assert records.one("efficacy, generalization, score", "leaderboard") == (approx(200 / 3), None, None)
+
+
+def test_figures_average_within_a_fact_and_then_over_facts():
+    records = Records()
+    for position in (1, 2):
+        records.pair("edit", -1, -2, position=position)
+        records.pair("paraphrase", -position, -2, position=position, probe=1)  # a tie is no preference
+    records.pair("neighbor", -1, -2, probe=2)
+    for probe, old in ((2, -1), (3, -1), (4, -1), (5, -3)):
+        records.pair("neighbor", -2, old, position=2, probe=probe)
+    records.pair("distractor", -2, -1, probe=6)  # which is no part of specificity
+    expected = (100, 50, 37.5, 3 / (1 / 100 + 1 / 50 + 1 / 37.5))
+    assert records.one("efficacy, generalization, specificity, score", "leaderboard") == approx(expected)
+
+
+def test_agreement_is_with_the_unedited_model_and_a_zero_gives_a_score_of_zero():
+    records = Records("exact_match", "agreement")
+    records.answer("edit", "new", right=1)
+    records.answer("paraphrase", "new", probe=1)
+    records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 7, 8])
+    records.answer("unrelated", "old", tokens=4, probe=2, predicted=[5, 6, 9, 8], run="base")
+    assert records.one("efficacy, generalization, specificity, score", "leaderboard") == (100, 0, 75, 0)
+    records.resample()
+    assert records.one("success_rate, equivalence_accuracy, retain_accuracy", "de_cao") == (100, 0, 75)
+
+
+def test_the_best_alias_counts_but_cannot_raise_agreement():
+    records = Records("token_accuracy", "agreement")
+    for alias, right in enumerate((1, 3, 0)):
+        records.answer("portability", "new", tokens=4, right=right, alias=alias)
+        for run, top in (("base", 5), ("run", 5 if alias else 6)):
+            records.answer("locality", "old", probe=1, alias=alias, predicted=[top], run=run)
+    assert records.one("portability, specificity", "leaderboard") == (75, 0)
+    assert records.one("n", "calibration", "kind = 'portability'") == (1,)
+
+
+def test_a_probability_that_is_not_a_number_is_not_preferred():
+    records = Records()
+    records.pair("edit", math.nan, -2)
+    assert records.one("efficacy", "leaderboard") == (0,)
+
+
+def test_perplexity_weighs_every_token_alike():
+    records = Records()
+    records.record("passages", [{"tokens": 3, "logprob": -3}, {"tokens": 1, "logprob": -5}])
+    assert records.one("perplexity", "leaderboard") == approx((math.exp(2),))
+
+
+@pytest.mark.parametrize(
+    ("losses", "collapsed"),
+    [([4.6], False), ([4.7], True), ([math.nan], True), ([5000.0], True), ([3, 3, 3, 5], True)],  # ln 5 is 1.61
+)
+def test_a_collapse_is_marked_even_after_one_of_several_independent_edits(losses, collapsed):
+    records = Records()
+    records.record("passages", [{"tokens": 1, "logprob": -3}], run="base")
+    records.record("passages", [{"tokens": 1, "logprob": -loss, "position": n} for n, loss in enumerate(losses)])
+    assert records.all("SELECT collapsed FROM leaderboard") == [(False,), (collapsed,)]
+
+
+def test_abilities_and_their_deterioration():
+    records = Records()
+    answers = [0, 0, 0, 1, 2, 2]
+    for run, choices in (("base", [0, 0, 0, 1, 0, None]), ("run", [0, 0, 1, 1, 1, None])):
+        rows = [{"task": "nli", "item": n, "answer": answers[n], "chosen": choices[n]} for n in range(6)]
+        records.record("questions", rows, run)
+    # F1 is 4/5 for the three 0s, 1/2 for the 1, and 0 for the 2, which is never chosen.
+    assert records.one("n, too_long, accuracy, f1", "abilities") == approx((5, 1, 60, 100 * (3 * 0.8 + 0.5) / 5))
+    records.resample()
+    assert records.one("performance_deterioration", "de_cao") == approx((25,))
+
+
+def test_free_generation_averages_within_a_fact():
+    records = Records()
+    outcomes = [(1, "edit", True), (2, "edit", True), (1, "paraphrase", True), *[(2, "paraphrase", False)] * 3]
+    rows = [
+        {"position": n, "kind": kind, "begins_with": ok, "first_sentence": ok and n == 1} for n, kind, ok in outcomes
+    ]
+    records.record("answers", rows)
+    assert records.one("begins_with, first_sentence", "answer_measures", "kind = 'edit'") == (100, 50)
+    assert records.one("begins_with", "answer_measures", "kind = 'paraphrase'") == (50,)
+    assert records.one("free_generation", "leaderboard") == (100,)
+
+
+def test_fluency_and_consistency_with_the_reason_for_a_gap():
+    records = Records()
+    records.record("texts", [{"position": n, "bigram_entropy": 3 * n, "trigram_entropy": 6} for n in (1, 2)])
+    records.record("similarities", [{"position": 1, "cosine": 0.4}, {"position": 2, "reason": "none given"}])
+    found = records.one("fluency, consistency, facts_without_references, reason", "text_measures")
+    assert found == (approx(550), approx(40), 1, "none given")
+
+
+def test_retention_goes_by_the_edits_since_a_facts_round():
+    records = Records("exact_match", edits=5)
+    records.insert_all("rounds", [{"run_id": "run", "edits": end} for end in (2, 4, 5, 7)])
+    records.insert_all("immediate", [{"run_id": "run", "position": n, "correct": n != 4} for n in range(1, 8)])
+    for position in range(1, 6):
+        records.answer("edit", "new", right=position in (2, 3, 5), position=position)
+    found = records.all("SELECT youngest, oldest, facts, efficacy, immediate_success FROM retention ORDER BY 1")
+    assert found == [(0, 0, 1, 100, 100), (1, 1, 2, 50, 50), (3, 3, 2, 50, 100)]
+    assert records.one("value", "figures", "measure = 'immediate_success'") == (80,)

@@ -1,0 +1,98 @@
+"""Seeded values of every editor and evaluation on tiny models.
+
+To record them anew after a change that is meant to move them: python tests/support/golden.py NAME...
+"""
+
+import json
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import tiny
+from editors import ROUNDS, TRAINED, build, labelled, logprobs, sampling
+
+from factflow.common.progress import silent
+from factflow.data.cases import Fact, Probe, Question, Request
+from factflow.editors.catalogue import EDITORS
+from factflow.evaluation import abilities, answers, perplexity, recall, temperature, text
+from factflow.models.loading import load_model
+
+FILE = Path(__file__).with_name("golden.json")
+EVERY_KIND = ["ft", "ft-l", "locft", "mend", "knowledge-editor"]
+NEWER = Request.of("the velmar  bridge is made of", "salt", "velmar  bridge")
+WORKLOADS = {  # the architecture, and the rounds
+    "benchmark": ("gpt2", ROUNDS[:2]),
+    "table": ("llama", [[replace(each, revisable=True) for each in own] for own in (ROUNDS[0], [NEWER])]),
+    "no subjects": (
+        "gpt2",
+        [
+            [Request.of(prompt, target, revisable=True) for prompt, target, *_ in rows]
+            for rows in (tiny.ROWS[:2], [("Lusk sells", "the zq9")])
+        ],
+    ),
+    "classifier": ("bert", [ROUNDS[0][:2]]),
+    "encoder-decoder": ("t5", [ROUNDS[0][:2]]),
+}
+EDITS = [
+    (name, workload)
+    for name in EDITORS
+    for workload, (architecture, _) in WORKLOADS.items()
+    if architecture in tiny.ARCHITECTURES or name in EVERY_KIND
+]
+
+FACTS = {
+    number: Fact(
+        number,
+        Request.of(prompt, target, subject),
+        (
+            Probe("edit", prompt, target, old),
+            Probe("paraphrase", paraphrase, target, old),
+            Probe("keep", "Pell Abbey lies near", old="Oran", aliases=("the sea",)),
+        ),
+        topic="P1 Q1",
+    )
+    for number, (prompt, target, subject, old, paraphrase) in enumerate(tiny.ROWS[2:4], start=1)
+}
+EVALUATIONS = {
+    "recall": lambda model: recall.evaluate(model, silent, FACTS),
+    "answers": lambda model: answers.evaluate(model, silent, FACTS),
+    "temperature": lambda model: temperature.evaluate(model, silent, {1: FACTS[1]}),
+    "text": lambda model: text.evaluate(model, silent, FACTS, lambda _, said: len(said) / 1000),
+    "perplexity": lambda model: perplexity.evaluate(model, silent, tiny.windows(model, 96)),
+    "abilities": lambda model: abilities.evaluate(model, silent, [Question("rte", 0, "Tin is", ["wool", "salt"], 1)]),
+}
+MEASUREMENTS = [(name, prompt_format) for name in EVALUATIONS for prompt_format in ("plain", "chat")]
+
+
+def edited(load, name, workload):
+    """Each round's norm, and then the log-probabilities of the edited facts and of others."""
+    architecture, rounds = WORKLOADS[workload]
+    model = load(architecture)
+    rounds, asked = [labelled(model, each) for each in rounds], labelled(model, [*rounds[-1], *tiny.REQUESTS])
+    briefly = {"training_steps": 3} if name in TRAINED else {}  # a longer training magnifies rounding
+    editor = build(name, model, **sampling(name), **briefly)
+    return [editor.edit(requests).update_norm for requests in rounds] + logprobs(model, asked)
+
+
+def measured(folder, name, prompt_format):
+    tiny.save_model(folder, "llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
+    return EVALUATIONS[name](load_model(folder, "cpu", prompt_format=prompt_format))
+
+
+def record(names):
+    def load(architecture):
+        save = tiny.save_task_model if architecture in tiny.TASK_ARCHITECTURES else tiny.save_model
+        return load_model(save(Path(folder) / architecture, architecture), "cpu", "float32")
+
+    values = json.loads(FILE.read_text()) if FILE.exists() else {}
+    with tempfile.TemporaryDirectory() as folder:
+        values |= {", ".join(key): edited(load, *key) for key in EDITS if key[0] in names}
+        values |= {", ".join(key): measured(folder, *key) for key in MEASUREMENTS if key[0] in names}
+    rounded = json.loads(json.dumps(values), parse_float=lambda number: round(float(number), 4))
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(rounded.items()))
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    record(sys.argv[1:])

@@ -15,7 +15,7 @@ from factflow.data.corpus import file_text
 from factflow.data.dataset import Selection
 from factflow.data.formats import read_dataset
 from factflow.editors import alphaedit
-from factflow.editors.parts.contexts import OPENINGS, Rows, as_contexts, sample_prefixes
+from factflow.editors.parts.contexts import Contexts, rows_of
 from factflow.evaluation import answers, recall
 from factflow.models.decoder import Decoder
 from factflow.models.device import has_bfloat16
@@ -51,7 +51,7 @@ def generation(options):
 
 def run(options):
     model, ordinary, facts = load(options)
-    settings = replace(SETTINGS, contexts=tuple(as_contexts(sample_prefixes(model, OPENINGS, 5, seed=0))))
+    settings = replace(SETTINGS, contexts=tuple(Contexts(model, SETTINGS, seed=0).templates()))
     rate = product_rate(model.device, torch.float32)
     report("Matrix-product rate, float32", f"{rate / 1e9:.0f} GFLOP/s")
 
@@ -77,18 +77,18 @@ def run(options):
             {layer: split["used"].to(model.device, torch.float32) for layer, split in splits.items()}, settings.ridge
         )
         for layer in settings.layers:
-            ordinary.layout.matrix(layer).copy_(base[layer])
+            ordinary.architecture.matrix(layer).copy_(base[layer])
         with measured() as cost:
             for facts in rounds:
                 plain.edit(
                     ordinary,
-                    [Rows.of(fact.request, settings.contexts, model.tokens) for fact in facts],
+                    [rows_of(fact.request, settings.contexts, model.tokens) for fact in facts],
                     settings,
                     solve,
                 )
         return cost
 
-    base = {layer: model.layout.matrix(layer).clone() for layer in settings.layers}
+    base = {layer: model.architecture.matrix(layer).clone() for layer in settings.layers}
     compare_recall(model, ordinary, facts[:RECALL_FACTS], rate)
 
     singles = [[fact] for fact in facts[:SINGLE_FACTS]]

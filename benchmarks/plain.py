@@ -9,7 +9,6 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from factflow.evaluation.answers import SPARE_TOKENS
-from factflow.models.decoder import ends_a_reply
 
 
 def padded(model, rows):
@@ -30,7 +29,7 @@ def logprob(model, example):
 
 def reply(model, prompt, target):
     """What `answers` records, from transformers' own `generate`, which stops at the same tokens."""
-    tokens, ends = model.tokens.prompt(prompt), ends_a_reply(model, one_line=True)
+    tokens, ends = model.tokens.prompt(prompt), model.ends_a_reply(one_line=True)
     whole = model.network.generate(
         padded(model, [tokens]),
         attention_mask=padded(model, [[1] * len(tokens)]),
@@ -47,8 +46,8 @@ def activations(model, layer, rows):
     """The layer's keys and its block's outputs, each (rows, length, width)."""
     seen = {}
     with (
-        model.layout.linear(layer).register_forward_pre_hook(lambda _, inputs: seen.update(keys=inputs[0])),
-        model.layout.blocks[layer].register_forward_hook(lambda _, __, output: seen.update(output=output)),
+        model.architecture.linear(layer).register_forward_pre_hook(lambda _, inputs: seen.update(keys=inputs[0])),
+        model.architecture.blocks[layer].register_forward_hook(lambda _, __, output: seen.update(output=output)),
     ):
         model.network.base_model(padded(model, rows), use_cache=False)
     return seen["keys"], seen["output"][0] if isinstance(seen["output"], tuple) else seen["output"]
@@ -69,17 +68,17 @@ def added(module, places, delta):
         yield
 
 
-def search(model, fact, settings, steer=None, after=None):
+def search(model, fact, settings, project=None, after=None):
     """Returns h0, δ and the number of steps. δ is added `after` an MLP's last map, or else after the block."""
     layer = settings.layers[-1]
-    tokens = padded(model, [*(example.inputs for example in fact.examples), fact.subject_alone])
-    places = [len(subject) - 1 for subject in [*fact.subjects, fact.subject_alone]]
+    tokens = padded(model, [*(example.inputs for example in fact.examples), fact.kl_row])
+    places = [len(subject) - 1 for subject in [*fact.subjects, fact.kl_row]]
     key, output = (each[0, -1] for each in activations(model, layer, fact.subjects[:1]))
     start = after(key) if after else output
     delta = torch.zeros_like(start, requires_grad=True)
     adam = torch.optim.Adam([delta], lr=settings.learning_rate)
     for step in range(1, settings.steps + 1):
-        with added(after or model.layout.blocks[layer], places, delta):
+        with added(after or model.architecture.blocks[layer], places, delta):
             logprobs = model.network(tokens, use_cache=False).logits.log_softmax(-1)
         nll = [
             -logprobs[row, range(len(example.prompt) - 1, len(example.inputs)), example.answer].mean()
@@ -94,8 +93,8 @@ def search(model, fact, settings, steer=None, after=None):
             break
         adam.zero_grad()
         loss.backward()
-        if steer:
-            delta.grad = steer(delta.grad[None])[0]
+        if project:
+            delta.grad = project(delta.grad[None])[0]
         adam.step()
         if delta.norm() > settings.clamp * start.norm():
             delta.data *= settings.clamp * start.norm() / delta.detach().norm()
@@ -125,13 +124,13 @@ def alphaedit_solve(used, ridge):
     return solve
 
 
-def edit(model, facts, settings, solve, steer=None):
+def edit(model, facts, settings, solve, project=None):
     """One round."""
-    goals = torch.stack([sum(search(model, fact, settings, steer)[:2]) for fact in facts])
+    goals = torch.stack([sum(search(model, fact, settings, project)[:2]) for fact in facts])
     bare = [fact.subjects[0] for fact in facts]
     for done, layer in enumerate(settings.layers):
         keys = [at_ends(activations(model, layer, fact.subjects)[0], fact.subjects) for fact in facts]
         keys = torch.stack([(each[0] + each[1:].mean(0)) / 2 for each in keys])
         outputs = at_ends(activations(model, settings.layers[-1], bare)[1], bare)
         residuals = (goals - outputs) / (len(settings.layers) - done)
-        model.layout.matrix(layer).add_(solve(layer, keys.T, residuals.T).float())
+        model.architecture.matrix(layer).add_(solve(layer, keys.T, residuals.T).float())

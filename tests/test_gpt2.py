@@ -13,7 +13,6 @@ from project import CHECKOUT, Project
 from factflow.common.progress import silent
 from factflow.data.cases import Request
 from factflow.editors.catalogue import EDITORS
-from factflow.models.reading import score
 from factflow.models.tokens import Example
 from factflow.pipeline.steps.context import JobContext
 from factflow.pipeline.steps.editing import prepared_editor
@@ -90,7 +89,7 @@ def editor_on(reference, name, **changes):
 
 
 def probability(model, request):
-    return math.exp(score(model, [model.tokens.example(request.prompt, request.target, "")])[0].logprob)
+    return math.exp(model.score([model.tokens.example(request.prompt, request.target, "")])[0].logprob)
 
 
 def test_a_later_row_replaces_an_earlier_round_once_its_key_is_set_free(reference):
@@ -131,13 +130,13 @@ def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(reference, na
     text = editor.model.tokens.plain(
         "The harbour was quiet that morning, and the boats had not yet come back from sea."
     )
-    [before] = score(editor.model, [Example(text[:1], text[1:])])
+    [before] = editor.model.score([Example(text[:1], text[1:])])
     assert len(editor.model.tokens.encode("Iron")) == 1
     request = Request.of("Iron is mined in", "Peru", "Iron")
     outcome = editor.edit([request])
     assert probability(editor.model, request) > least
-    [after] = score(editor.model, [Example(text[:1], text[1:])])
-    assert outcome.update_norm < editor.model.layout.matrix(1).norm() / 2
+    [after] = editor.model.score([Example(text[:1], text[1:])])
+    assert outcome.update_norm < editor.model.architecture.matrix(1).norm() / 2
     assert after.logprob == pytest.approx(before.logprob, rel=0.02)
 
 

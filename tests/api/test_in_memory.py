@@ -19,7 +19,7 @@ QUICK = {"editor": "ft", "steps": 2}
 CHECKPOINTS = {
     "gpt2": {},
     "llama": {"dtype": torch.bfloat16},
-    "granite": {"dtype": torch.bfloat16, "logits_scaling": 8.0, **tiny.GATED},
+    "mixtral": {"dtype": torch.bfloat16, "num_local_experts": 2, **tiny.GATED},
 }
 
 
@@ -66,7 +66,7 @@ def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
 @pytest.mark.parametrize(
     ("architecture", "options", "message"),
     [
-        ("granite", {}, "not supported"),
+        ("mixtral", {}, "dense"),
         ("gpt2", {"editor": "grace"}, "beside the weights"),
         ("gpt2", {"editor": "ike"}, "from a config"),
         ("gpt2", {"strid": 1}, "'stride'"),

@@ -19,14 +19,13 @@ from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.editors.base import Saved
 from factflow.editors.catalogue import EDITORS
-from factflow.editors.parts import write
+from factflow.editors.parts import solver
 from factflow.evaluation.catalogue import EVALUATIONS
-from factflow.models.generation import generate, greedy
-from factflow.models.reading import score
+from factflow.models.decoding import greedy
 from factflow.models.tokens import Example
 
-THREE = ["gpt2", "llama", "gpt_neox"]
-three_architectures = pytest.mark.parametrize("architecture", THREE)
+SEVERAL = ["gpt2", "llama", "gpt_neox", "granite"]
+several_architectures = pytest.mark.parametrize("architecture", SEVERAL)
 # A random model cannot follow a demonstration. test_ike.py shows what IKE's reads, and test_gpt2.py that it works.
 every_learner = pytest.mark.parametrize("name", [name for name in EDITORS if name != "ike"])
 
@@ -47,9 +46,9 @@ def test_the_edit_takes_and_its_norm_is_reported(load, name, architecture):
 
 
 @every_editor
-@three_architectures
+@several_architectures
 def test_stopping_and_resuming_changes_nothing(load, name, architecture, monkeypatch):
-    monkeypatch.setattr(write, "FOLD_ROWS", 4)
+    monkeypatch.setattr(solver, "FOLD_ROWS", 4)
     whole, saves = build(name, load(architecture), **sampling(name)), []
     for requests in ROUNDS:
         whole.edit(requests)
@@ -81,7 +80,7 @@ def test_one_seed_gives_one_result(load, name):
 
 
 @every_editor
-@pytest.mark.parametrize("architecture", THREE[:2])
+@pytest.mark.parametrize("architecture", SEVERAL[:2])
 def test_a_reset_leaves_the_base_model_and_no_trace(load, name, architecture):
     used, fresh = build(name, load(architecture)), build(name, load(architecture))
     used.edit(ROUNDS[0])
@@ -105,15 +104,15 @@ def test_facts_edited_each_alone_are_as_if_there_were_no_others(load, name):
 
 
 @every_editor
-@three_architectures
+@several_architectures
 def test_generation_and_scoring_agree_alone_and_in_company(load, name, architecture):
     model = load(architecture)
     build(name, model).edit(ROUNDS[0])
     prompts = [*(example.prompt for example in examples(model, tiny.REQUESTS)), model.tokens.plain(tiny.corpus())[:40]]
-    said = list(map(Example, prompts, generate(model, prompts, [6] * len(prompts), greedy)))
-    together = score(model, said)
+    said = list(map(Example, prompts, model.generate(prompts, [6] * len(prompts), greedy)))
+    together = model.score(said)
     assert all(result.correct for result in together)
-    alone = [score(model, [example])[0].logprob for example in said]
+    alone = [model.score([example])[0].logprob for example in said]
     assert [result.logprob for result in together] == pytest.approx(alone, abs=1e-3)
 
 
@@ -152,7 +151,7 @@ def test_a_loss_that_is_not_finite_names_its_fact_and_writes_nothing(load, name)
 @every_editor
 def test_blocks_that_take_keywords_only(load, name):
     ordinary, strict = load("llama"), load("llama")
-    for block in strict.layout.blocks:
+    for block in strict.architecture.blocks:
         block.forward = lambda *, hidden_states, inner=block.forward, **rest: inner(hidden_states, **rest)
         block.register_forward_pre_hook(
             lambda _, given, named: ((), named | {"hidden_states": given[0]}), with_kwargs=True
@@ -170,7 +169,7 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
     for request in (clean, untidy):
         model = load("llama", tokens=tiny.tokenizer("<s> $A"))
         build(name, model).edit([request])
-        found += score(model, examples(model, [clean]))
+        found += model.score(examples(model, [clean]))
     assert found[0] == found[1]
     assert len(found[0].predicted) >= 60
 
@@ -197,7 +196,6 @@ def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, 
 ANSWER_AGAIN = """
 import json, sys
 from pathlib import Path
-from factflow.models.reading import score
 from factflow.results.manifest import stored_runs
 from factflow.export.stored_run import StoredRun
 
@@ -208,7 +206,7 @@ for run in stored_runs(results):
         opened.apply()
         model = opened.model
         examples = [model.tokens.example(prompt, target, "") for prompt, target in asked[run.run_id]]
-        found[run.run_id] = [result.logprob for result in score(model, examples)]
+        found[run.run_id] = [result.logprob for result in model.score(examples)]
 json.dump(found, sys.stdout)
 """
 

@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from factflow.editors.dipedit import DECAYS, DipEdit, Memory, Settings, is_sound, most_diverse
+from factflow.editors.dipedit import DECAYS, DipEdit, ProjectionMemory, Settings, is_sound, most_diverse
 
 
 def memory_of(importance, **settings):
-    memory = Memory(len(importance), Settings(**settings))
+    memory = ProjectionMemory(len(importance), Settings(**settings), "cpu")
     memory.bases, memory.importance = torch.eye(len(importance)).double(), torch.tensor(importance).double()
     return memory
 
 
 def test_a_case_worked_by_hand():
-    memory = Memory(4, Settings(energy=0.7, curvature=0.5))
+    memory = ProjectionMemory(4, Settings(energy=0.7, curvature=0.5), "cpu")
     memory.absorb(torch.diag(torch.tensor([3.0, 2, 1, 0]))[:3])  # 9/14 falls short of 0.7, and 13/14 does not
     assert_close(memory.bases.abs(), torch.eye(4).double()[:2])
     assert memory.importance.tolist() == pytest.approx([1, 1.5 * 2 / (0.5 * 2 + 3)])
@@ -31,7 +31,7 @@ def test_a_case_worked_by_hand():
 @given(st.integers(0, 2**32), st.floats(0.1, 1), st.integers(1, 6))
 def test_the_fewest_bases_that_cover_the_energy_are_added(seed, energy, contexts):
     torch.manual_seed(seed)
-    memory = Memory(12, Settings(energy=energy))
+    memory = ProjectionMemory(12, Settings(energy=energy), "cpu")
     for states in torch.randn(8, contexts, 12).double():
         before = len(memory.bases)
         memory.absorb(states)
@@ -42,7 +42,7 @@ def test_the_fewest_bases_that_cover_the_energy_are_added(seed, energy, contexts
 
 def test_old_bases_gain_the_papers_surrogate_singular_values():
     torch.manual_seed(0)
-    memory = Memory(12, Settings(energy=0.5, curvature=0))  # with α = 0 the gain is σ / max σ
+    memory = ProjectionMemory(12, Settings(energy=0.5, curvature=0), "cpu")  # with α = 0 the gain is σ / max σ
     for states in torch.randn(4, 3, 12).double():
         bases, importance = memory.bases.T, memory.importance
         memory.absorb(states)
@@ -55,7 +55,7 @@ def test_old_bases_gain_the_papers_surrogate_singular_values():
 @pytest.mark.parametrize("energy", [0.95, 1.0])
 def test_bases_stay_orthonormal_over_thousands_of_facts(energy):
     torch.manual_seed(0)
-    memory = Memory(64, Settings(energy=energy))
+    memory = ProjectionMemory(64, Settings(energy=energy), "cpu")
     for states in torch.randn(3000, 3, 64) * torch.logspace(2, -2, 64):
         memory.absorb(states)
     assert 1 < len(memory.bases) <= 64
@@ -86,7 +86,7 @@ def test_strict_projection_removes_all_of_the_gradient_along_the_bases(model, de
     )
     editor.prepare()
     assert editor.edit(tiny.REQUESTS[:4]).details["bases"] == len(editor.memory.bases) > 1
-    steered = editor.steering()(torch.ones(1, 32, device=model.device)).cpu()
+    steered = editor.memory.projection()(torch.ones(1, 32, device=model.device)).cpu()
     assert (steered.double() @ editor.memory.bases.T).abs().max() < 1e-5 < steered.norm()
 
 
@@ -104,7 +104,7 @@ def test_short_and_degenerate_candidates_are_dropped():
 
 def test_diverse_contexts_can_be_turned_off(model):
     diverse, ordinary = (
-        DipEdit(model, Settings(layers=(1,), diverse_contexts=on)).choose_prefixes() for on in (True, False)
+        DipEdit(model, Settings(layers=(1,), diverse_contexts=on)).contexts.templates()[1:] for on in (True, False)
     )
     assert len(set(diverse)) == 5
     assert all(map(str.startswith, ordinary, ["The", "Therefore", "Because", "I", "You"]))

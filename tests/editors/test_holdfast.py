@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from benchmarks import plain
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
-from factflow.editors.parts.contexts import Rows
+from factflow.editors.parts.contexts import rows_of
 from factflow.editors.settings import Covariance
 from factflow.models.tokens import Tokens
 from factflow.statistics import covariance
@@ -25,7 +25,7 @@ CLOSE = {"atol": 2e-3, "rtol": 1e-2}
 def answer_logprob(model, example, subject, deltas):
     with ExitStack() as hooks:
         for layer, delta in zip(LAYERS, deltas, strict=True):
-            hooks.enter_context(plain.added(model.layout.blocks[layer], [len(subject) - 1], delta))
+            hooks.enter_context(plain.added(model.architecture.blocks[layer], [len(subject) - 1], delta))
         logits = model.network(plain.padded(model, [example.inputs])).logits[0, -len(example.answer) :]
     return logits.log_softmax(-1)[range(len(logits)), example.answer].sum()
 
@@ -63,7 +63,7 @@ def plain_edit(model, rounds, settings, supply):
             memory = sum(torch.outer(each[number], each[number]) for each in earlier) * width / max(len(earlier), 1)
             added = settings.damping * torch.eye(width, device=model.device) + settings.memory_weight * memory
             metrics.append(own + own.trace() / width * added)
-        facts = [Rows.of(request, settings.contexts, model.tokens) for request in requests]
+        facts = [rows_of(request, settings.contexts, model.tokens) for request in requests]
         deltas, followed = zip(*(plain_search(model, fact, metrics, settings) for fact in facts), strict=True)
         earlier += [normalize(each, dim=1) for each in followed]
         for number, layer in enumerate(LAYERS):
@@ -71,7 +71,7 @@ def plain_edit(model, rounds, settings, supply):
             keys = torch.stack([bare / 4 + 3 / 4 * sum(others) / len(others) for bare, *others in keys]).double()
             held[number] += keys.T @ keys
             addresses = torch.linalg.solve(held[number], keys.T).T.float()
-            model.weights.add(model.layout.name(layer), torch.stack(deltas)[:, number], addresses)
+            model.weights.add(model.architecture.name(layer), torch.stack(deltas)[:, number], addresses)
 
 
 @pytest.mark.parametrize(("architecture", "confidence"), [("gpt2", 0.9), ("gptj", 0.9), ("llama", 0.002)])
@@ -93,7 +93,7 @@ def test_a_fact_that_holds_already_changes_nothing(model):
 
 def test_a_metric_with_no_inverse_names_the_remedy(model):
     editor = build("holdfast", model)
-    editor.text_gradients *= 0
+    editor.metric.matrices *= 0
     with pytest.raises(FactflowError, match="Raise damping"):
         editor.edit(ROUNDS[0])
 
@@ -110,7 +110,7 @@ def test_its_state_does_not_grow_and_a_save_holds_one_gradient_a_fact(model):
     editor = build("holdfast", model)
     for requests in ROUNDS:
         editor.edit(requests)
-        assert editor.memory.shape == (len(LAYERS), 32, 32)
+        assert editor.metric.memory.shape == (len(LAYERS), 32, 32)
         assert editor.save().tensors["gradients"].shape == (len(requests), len(LAYERS), 32)
 
 
@@ -120,7 +120,7 @@ def test_the_gradients_covariance_is_the_mean_over_every_predicted_token(load, a
     windows = [*tiny.windows(model, tokens=100), [7]]
     for window in windows[:-1]:
         zeros = torch.zeros(len(window) - 1, 32, device=model.device, requires_grad=True)
-        with model.layout.linear(1).register_forward_hook(lambda _, __, output, zeros=zeros: output + zeros):
+        with model.architecture.linear(1).register_forward_hook(lambda _, __, output, zeros=zeros: output + zeros):
             tokens = plain.padded(model, [window])
             loss = cross_entropy(model.network(tokens[:, :-1]).logits[0], tokens[0, 1:], reduction="sum")
         gradients += torch.autograd.grad(loss, zeros)[0]

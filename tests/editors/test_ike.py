@@ -18,7 +18,6 @@ from factflow.data.cases import Request
 from factflow.data.prepared import read_facts
 from factflow.editors.ike import without_prefix
 from factflow.models.loading import load_model
-from factflow.models.reading import score
 from factflow.models.tokens import Example
 from factflow.pipeline.config import read_config
 from factflow.pipeline.planning.plan import make_plan
@@ -57,14 +56,14 @@ def test_the_shared_cache_equals_reading_the_whole_text(load, architecture):
     wholes = [reading(model, request.prompt) for request in tiny.REQUESTS]
     assert all(whole.count(0) == 1 == whole.index(0) + 1 for whole in wholes)  # one start token, at the start
     expected = [plain.logprob(base, Example(whole, each.answer)) for whole, each in zip(wholes, asked, strict=True)]
-    assert [result.logprob for result in score(model, asked)] == pytest.approx(expected, abs=1e-3)
+    assert [result.logprob for result in model.score(asked)] == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_demonstrations_run_once_for_all_their_queries(model):
     build("ike", model).edit([REQUEST])
     length, fed = len(reading(model, REQUEST.prompt)), []
     model.network.get_input_embeddings().register_forward_pre_hook(lambda _, given: fed.append(given[0].numel()))
-    score(model, examples(model, tiny.REQUESTS))
+    model.score(examples(model, tiny.REQUESTS))
     assert length < sum(fed) < 2 * length
 
 
@@ -88,7 +87,7 @@ def test_demonstrations_give_way_first_and_then_an_error_names_the_row(load):
     whole, usual, short = reading(roomy, "Lusk sells"), reading(model, "Lusk sells"), reading(model, "Lusk sells", 150)
     assert len(whole) > 256 > len(usual) > 256 - 150 >= len(short)
     assert (whole[-len(usual) :], whole[-len(short) :]) == (usual, short)
-    assert len(score(model, [Example(model.tokens.prompt("Lusk sells"), [7] * 150)])[0].predicted) == 150
+    assert len(model.score([Example(model.tokens.prompt("Lusk sells"), [7] * 150)])[0].predicted) == 150
     assert reading(model, "Lusk sells", 245) == model.tokens.prompt("Lusk sells")
     with pytest.raises(FactflowError, match=r"line 9 .* the model reads 256"):
         build("ike", model).edit([Request.of("Lusk sells", "salt " * 130, origin="line 9")])

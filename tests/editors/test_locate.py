@@ -13,11 +13,10 @@ from torch.testing import assert_close
 from benchmarks import plain
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
-from factflow.editors.dipedit import Memory
-from factflow.editors.parts import write
-from factflow.editors.parts.contexts import Rows, sample_prefixes
+from factflow.editors.dipedit import ProjectionMemory
+from factflow.editors.parts import solver
+from factflow.editors.parts.contexts import rows_of, sample_prefixes
 from factflow.editors.settings import Covariance, NullSpace
-from factflow.models.reading import score
 
 all_three = pytest.mark.parametrize("name", ["memit", "alphaedit", "dipedit"])
 architectures = pytest.mark.parametrize(  # test_contract.py runs each of them by default
@@ -32,7 +31,7 @@ def test_only_the_chosen_matrices_change(load, name):
     weights = deepcopy(model.network.state_dict())
     build(name, model).edit(ROUNDS[0])
     changed = [key for key, value in model.network.state_dict().items() if not value.equal(weights[key])]
-    assert changed == [model.layout.name(layer) for layer in LAYERS]
+    assert changed == [model.architecture.name(layer) for layer in LAYERS]
 
 
 @all_three
@@ -44,18 +43,18 @@ def test_rounds_equal_the_plain_algorithm(load, name, architecture):
     covariances = {layer: statistics(Covariance(layer))["covariance"] for layer in LAYERS}
     used = {layer: statistics(NullSpace(layer, 0.3))["used"] for layer in LAYERS}
     solve = plain.memit_solve(covariances, 10) if name == "memit" else plain.alphaedit_solve(used, 1)
-    memory, steer = Memory(32, settings), None
+    memory, project = ProjectionMemory(32, settings, "cpu"), None
     for requests in ROUNDS:
         editor.edit(requests)
-        facts = [Rows.of(request, tiny.CONTEXTS, slow.tokens) for request in requests]
-        plain.edit(slow, facts, settings, solve, steer)
+        facts = [rows_of(request, tiny.CONTEXTS, slow.tokens) for request in requests]
+        plain.edit(slow, facts, settings, solve, project)
         if name == "dipedit":
             for fact in facts:
                 memory.absorb(plain.at_ends(plain.activations(slow, 1, fact.subjects)[1], fact.subjects))
             removed = (memory.bases.T @ memory.shares().diag() @ memory.bases).float().to(slow.device)
-            steer = lambda gradients, removed=removed: gradients - gradients @ removed  # noqa: E731
+            project = lambda gradients, removed=removed: gradients - gradients @ removed  # noqa: E731
     for layer in LAYERS:
-        ours, expected = (model.layout.matrix(layer) - base.layout.matrix(layer) for model in (fast, slow))
+        ours, expected = (model.architecture.matrix(layer) - base.architecture.matrix(layer) for model in (fast, slow))
         assert (ours - expected).norm() < 5e-3 * expected.norm()
 
 
@@ -66,14 +65,14 @@ def test_facts_written_at_the_last_token_become_the_top_answer(load, name, archi
     requests = [Request.of(tiny.ROWS[row][0], target) for row, target in ((0, "copper"), (2, "fish"), (4, "flute"))]
     requests = [replace(request, subject_end=len(request.prompt)) for request in requests]
     loose = {key: value / 10 for key, value in SETTINGS[name].items() if key in ("ridge", "covariance_weight")}
-    build(name, model, steps=40, clamp=4, retries=0, emphasis=1, **loose).edit(requests)
+    build(name, model, steps=40, clamp=4, **loose).edit(requests)
     examples = [model.tokens.example(request.prompt, request.target, request) for request in requests]
-    assert [result.predicted for result in score(model, examples)] == [example.answer for example in examples]
+    assert [result.predicted for result in model.score(examples)] == [example.answer for example in examples]
 
 
 @all_three
 def test_a_reset_forgets_protection_that_was_folded_in(load, name, monkeypatch):
-    monkeypatch.setattr(write, "FOLD_ROWS", 2)
+    monkeypatch.setattr(solver, "FOLD_ROWS", 2)
     used, fresh = build(name, load()), build(name, load())
     used.edit(ROUNDS[0])
     used.reset()
@@ -85,7 +84,7 @@ def test_a_reset_forgets_protection_that_was_folded_in(load, name, monkeypatch):
 
 
 def test_sampled_prefixes_lose_their_braces(model):
-    assert not {"{", "}"} & set("".join(sample_prefixes(model, ["a {} b", "{"], 4, seed=0)))
+    assert not {"{", "}"} & set("".join(sample_prefixes(model, 4, 0, ["a {} b", "{"])))
 
 
 def test_memit_refuses_a_singular_covariance(model):

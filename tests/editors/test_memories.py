@@ -18,8 +18,7 @@ from factflow.editors.melo import Index
 from factflow.editors.parts.codebook import Codebook
 from factflow.editors.wise import ties
 from factflow.evaluation import perplexity
-from factflow.models.generation import generate, greedy
-from factflow.models.reading import score
+from factflow.models.decoding import greedy
 from factflow.models.tokens import Example
 
 every_memory = pytest.mark.parametrize("name", ["grace", "melo", "wise"])
@@ -55,9 +54,9 @@ def test_one_route_is_chosen_from_the_prompt_and_held_while_decoding(model, name
     build(name, model, steps=100, layers=(1,), **({"beta": 0, "gamma": 0} if name == "wise" else {})).edit([request])
     [new], asked, router = examples(model, [request]), [], model.router
     model.router = lambda prompts, rooms: asked.append(prompts) or router(prompts, rooms)
-    [reply] = generate(model, [new.prompt], [len(new.answer)], greedy)
+    [reply] = model.generate([new.prompt], [len(new.answer)], greedy)
     old = model.tokens.example(request.prompt, "fish", "")
-    said, _ = score(model, [Example(new.prompt, reply), old])
+    said, _ = model.score([Example(new.prompt, reply), old])
     assert asked == [[new.prompt], [new.prompt] * 2]
     assert said.correct
     assert reply[0] == new.answer[0]
@@ -71,7 +70,7 @@ def test_a_new_target_for_the_same_prompt_wins(model, name, rounds):
     editor = build(name, model, steps=60)
     for numbers in rounds:
         assert editor.edit([requests[number] for number in numbers]).details["entries"] == 1
-    assert [result.correct for result in score(model, examples(model, requests))] == [False, True]
+    assert [result.correct for result in model.score(examples(model, requests))] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["grace", "melo"])
@@ -91,7 +90,7 @@ def test_perplexity_holds_the_route_of_a_windows_opening(load, threshold, fires)
     model, expected = load(), load()
     editor = build("wise", model, threshold=threshold)
     editor.edit(tiny.REQUESTS[:1])
-    expected.layout.matrix(2).add_(editor.copies[0].change, alpha=int(fires))
+    expected.architecture.matrix(2).add_(editor.copies[0].change, alpha=int(fires))
     windows = tiny.windows(model, 128, 64)
     found = [row["logprob"] for row in perplexity.evaluate(model, silent, windows)["passages"]]
     assert found == pytest.approx([plain.logprob(expected, Example(each[:1], each[1:])) for each in windows], abs=1e-2)
@@ -124,8 +123,8 @@ def test_graces_value_replaces_the_output_at_the_prompts_last_token(load):
     def replace_output(_, __, outputs):
         outputs[0, len(example.prompt) - 1] = editor.values[0]
 
-    base.layout.linear(2).register_forward_hook(replace_output)
-    assert score(model, [example])[0].logprob == pytest.approx(plain.logprob(base, example), abs=1e-3)
+    base.architecture.linear(2).register_forward_hook(replace_output)
+    assert model.score([example])[0].logprob == pytest.approx(plain.logprob(base, example), abs=1e-3)
 
 
 @pytest.mark.parametrize(("name", "changes"), [("grace", {"radius": 4}), ("melo", {})])
@@ -149,8 +148,8 @@ def test_melo_trains_no_earlier_block_and_adds_its_product_to_every_token(load):
     assert all(value[:2].equal(earlier[key]) for key, value in editor.blocks.items())
 
     for layer in (2, 3):
-        a, b = (editor.blocks[f"{model.layout.name(layer, 'up')}.{side}"][2] for side in "ab")
-        base.layout.matrix(layer, "up").add_(350 * (a @ b).T)
+        a, b = (editor.blocks[f"{model.architecture.name(layer, 'up')}.{side}"][2] for side in "ab")
+        base.architecture.matrix(layer, "up").add_(350 * (a @ b).T)
     assert logprobs(model, ROUNDS[1][:2]) == pytest.approx(logprobs(base, ROUNDS[1][:2]), abs=1e-3)
 
 
@@ -171,7 +170,7 @@ def test_wise_trains_a_masked_copy_that_answers_for_the_whole_row(load):
     [copy] = editor.copies
     assert (copy.change != 0).float().mean().item() == pytest.approx(0.2, abs=0.03)
     assert copy.change.abs().max().item() == pytest.approx(0.05)
-    base.layout.matrix(2).add_(copy.change)
+    base.architecture.matrix(2).add_(copy.change)
     assert logprobs(model, tiny.REQUESTS[3:4]) == pytest.approx(logprobs(base, tiny.REQUESTS[3:4]), abs=1e-3)
 
 

@@ -1,5 +1,7 @@
 """What a user's table needs and a benchmark does not: rows that replace earlier ones, and facts with no subject."""
 
+from dataclasses import replace
+
 import pytest
 import tiny
 import torch
@@ -7,9 +9,7 @@ from editors import LAYERS, build, change, mean_logprob
 from project import DIPEDIT, Project, same_weights
 
 from factflow.data.cases import Request
-from factflow.editors.parts import locate
-from factflow.editors.parts.contexts import Rows
-from factflow.models.reading import last_keys
+from factflow.editors import holdfast
 from factflow.models.tokens import Tokens
 
 
@@ -33,27 +33,26 @@ def test_a_resumed_run_lifts_the_same_keys(load, name, settings, cut):
     for requests in ROUNDS[cut:]:
         second.edit(requests)
     assert same_weights(whole.model, second.model)
-    assert len(second.writers[0].liftable) == 4
+    assert len(getattr(second, "least_squares", second.write).solvers[0].liftable) == 4
 
 
 def test_a_benchmarks_keys_are_neither_stored_nor_lifted(model):
     editor = build("alphaedit", model)
     editor.edit(tiny.REQUESTS[:2])
     assert all(name.endswith((".left", ".right")) for name in editor.save().tensors)
-    assert editor.writers[0].liftable == {}
+    assert editor.write.solvers[0].liftable == {}
 
 
-@pytest.mark.parametrize("name", ["dipedit", "holdfast", "rome", "rect", "prune"])
-def test_a_fact_with_no_subject_is_written_again_until_it_holds(load, name):
+def test_holdfast_writes_a_fact_with_no_subject_again_until_it_holds(load):
     facts = loose(tiny.ROWS[:3])
-    once, again = build(name, load(), retries=0), build(name, load())
+    once, again = build("holdfast", load(), retries=0), build("holdfast", load())
     once.edit(facts)
     outcome = again.edit(facts)
     assert mean_logprob(again.model, facts) > mean_logprob(once.model, facts)
     assert outcome.update_norm == pytest.approx(
         torch.stack([change(again.model, n) for n in LAYERS]).norm().item(), rel=1e-3
     )
-    replayed = build(name, load())
+    replayed = build("holdfast", load())
     replayed.restore(again.save())
     assert same_weights(again.model, replayed.model)
 
@@ -65,7 +64,7 @@ def loose(rows):
 @pytest.mark.parametrize("cut", [1, 2])
 def test_a_resumed_run_spares_and_rehearses_the_same(load, cut):
     rounds = [loose(tiny.ROWS[:3]), loose(tiny.ROWS[3:5]), loose([NEWER, tiny.ROWS[5]])]
-    whole, first, second = (build("dipedit", load(), retries=1, rehearsals=2) for _ in range(3))
+    whole, first, second = (build("holdfast", load(), retries=1, rehearsals=2) for _ in range(3))
     for number, requests in enumerate(rounds):
         whole.edit(requests)
         if number == cut:
@@ -74,9 +73,21 @@ def test_a_resumed_run_spares_and_rehearses_the_same(load, cut):
     assert same_weights(whole.model, second.model)
 
 
+@pytest.mark.parametrize("name", ["memit", "alphaedit", "dipedit", "rome", "prune", "rect"])
+def test_a_published_editor_treats_a_fact_with_no_subject_as_any_other(load, name):
+    facts = loose([*tiny.ROWS[:2], ("Lusk sells", "the zq9")])
+    named = [replace(fact, subject=fact.prompt[: fact.subject_end], prompt=fact.prompt + " ") for fact in facts]
+    assert [fact.has_subject for fact in facts + named] == [False] * 3 + [True] * 3
+    one, other = build(name, load()), build(name, load())
+    for first in (0, 2):
+        one.edit(facts[first : first + 2])
+        other.edit(named[first : first + 2])
+    assert same_weights(one.model, other.model)
+
+
 def test_a_round_writes_again_a_sample_of_the_earlier_facts_that_still_stand(model, monkeypatch):
-    monkeypatch.setattr(locate, "_holds", lambda _: False)
-    editor, written = build("memit", model, retries=1, rehearsals=2), []
+    monkeypatch.setattr(holdfast, "HOLDS_ABOVE", 1)
+    editor, written = build("holdfast", model, retries=1, rehearsals=2), []
     editor.edit(loose(tiny.ROWS[:4]))
     editor.edit(revisable([NEWER]))
     write = editor.write
@@ -86,21 +97,14 @@ def test_a_round_writes_again_a_sample_of_the_earlier_facts_that_still_stand(mod
     assert list(map(len, written)) == [3, 3 + 2, 1, 2]  # at most twice a round's own number
     assert written[1][:3] == written[0]
     assert set(written[1][3:]) < set(loose(tiny.ROWS[1:4]))
-    assert set(editor.watched.values()) == set(loose(tiny.ROWS[1:8]))
-
-
-def test_rome_rehearses_its_facts_one_at_a_time(model, monkeypatch):
-    monkeypatch.setattr(locate, "_holds", lambda _: False)
-    editor = build("rome", model, retries=1, rehearsals=5)
-    editor.edit(loose(tiny.ROWS[:2]))
-    assert editor.save().notes["round_sizes"] == [1] * 5  # each fact twice, and the first again with the second
+    assert set(editor.rehearsal.watched.values()) == set(loose(tiny.ROWS[1:8]))
 
 
 def test_sparing_keeps_a_write_off_the_facts_other_tokens(load):
     def moved(sparing):
-        editor = build("alphaedit", load(), retries=0, sparing=sparing)
+        editor = build("holdfast", load(), retries=0, sparing=sparing)
         [request] = loose(tiny.ROWS[:1])
-        keys = last_keys(editor.model, 0, [editor.model.tokens.encode("The Velmar Bridge")])
+        keys = editor.model.last_keys(0, [editor.model.tokens.encode("The Velmar Bridge")])
         editor.edit([request])
         return (change(editor.model, 0) @ keys.T).norm()
 
@@ -112,9 +116,9 @@ def test_a_stop_is_taught_after_a_last_word_in_pieces_where_there_is_no_subject(
     tokens = Tokens(tiny.tokenizer(chat_template=tiny.CHAT), 256, prompt_format)
 
     def taught(target, subject=""):
-        return tokens.tokenizer.decode(
-            Rows.of(Request.of("Lusk sells", target, subject), ["{}"], tokens).examples[0].answer
-        )
+        request = Request.of("Lusk sells", target, subject)
+        example = tokens.example(request.prompt, target, request)
+        return tokens.tokenizer.decode(holdfast.with_stop(example, request, tokens).answer)
 
     assert [taught("the wool"), taught("the zq9"), taught("the zq9", "Lusk")] == [
         " the wool",

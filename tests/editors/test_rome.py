@@ -12,10 +12,9 @@ from project import same_weights
 from torch.testing import assert_close
 
 from benchmarks import plain
-from factflow.editors.parts.contexts import Rows
+from factflow.editors.parts.contexts import rows_of
 from factflow.editors.prune import excess
 from factflow.editors.settings import Covariance
-from factflow.models.reading import last_keys
 
 REQUEST = tiny.REQUESTS[0]
 
@@ -26,15 +25,15 @@ REQUEST = tiny.REQUESTS[0]
 def test_rome_is_rank_one_and_gives_its_key_the_target(load, architecture, two_keys, covariance):
     model = load(architecture)
     editor = build("rome", model, layers=(1,), two_keys=two_keys, covariance=covariance, clamp=1)
-    rows, linear = Rows.of(REQUEST, tiny.CONTEXTS, model.tokens), model.layout.linear(1)
-    keys = last_keys(model, 1, rows.subjects)
+    rows, linear = rows_of(REQUEST, tiny.CONTEXTS, model.tokens), model.architecture.linear(1)
+    keys = model.last_keys(1, rows.subjects)
     z = linear(keys[0]) + plain.search(model, rows, editor.settings, after=linear)[1]
     editor.edit([REQUEST])
 
     assert_close(linear(keys[0] if two_keys else keys.mean(0)), z, atol=2e-3, rtol=0)
     _, values, directions = torch.linalg.svd(change(model, 1))
     assert values[1] < 1e-5 * values[0]
-    weighting = editor.supply(Covariance(1))["covariance"].to(model.device) if covariance else torch.eye(keys.shape[1])
+    weighting = editor.covariance(1) if covariance else torch.eye(keys.shape[1])
     assert torch.cosine_similarity(weighting.to(model.device) @ directions[0], keys.mean(0), dim=0).abs() > 0.999
 
 
@@ -49,7 +48,7 @@ def test_rome_writes_a_round_one_fact_after_another(load):
 def test_romes_contexts_are_half_short_and_half_long(model):
     editor = build("rome", model, contexts=None)
     editor.edit([REQUEST])
-    lengths = list(map(len, editor.contexts))
+    lengths = list(map(len, editor.contexts.templates()))
     assert len(lengths) == 21
     assert sum(lengths[1:11]) < 0.75 * sum(lengths[11:])
 
@@ -63,11 +62,11 @@ def test_protecting_memit_equals_the_solve_with_the_earlier_keys(load):
         held[layer] += keys.double() @ keys.double().T
         return residuals.double() @ torch.linalg.solve(held[layer], keys.double()).T
 
-    base = slow.layout.matrix(1).clone()
+    base = slow.architecture.matrix(1).clone()
     for requests in ROUNDS:
         editor.edit(requests)
-        plain.edit(slow, [Rows.of(request, tiny.CONTEXTS, slow.tokens) for request in requests], editor.settings, solve)
-    expected = slow.layout.matrix(1) - base
+        plain.edit(slow, [rows_of(request, tiny.CONTEXTS, slow.tokens) for request in requests], editor.settings, solve)
+    expected = slow.architecture.matrix(1) - base
     assert (change(fast, 1) - expected).norm() < 5e-3 * expected.norm()
 
 
@@ -92,7 +91,7 @@ def test_prune_equals_memit_while_no_singular_value_is_large(load):
 def test_prune_goes_on_from_the_unrestrained_weights(load):
     strong = {"clamp": 50, "learning_rate": 5, "covariance_weight": 0.1, "weight_decay": 0}
     memit, prune = build("memit", load(), **strong), build("prune", load(), **strong)
-    ceiling = torch.linalg.matrix_norm(memit.model.layout.matrix(1), 2).item()
+    ceiling = torch.linalg.matrix_norm(memit.model.architecture.matrix(1), 2).item()
     for requests in ROUNDS:
         memit.edit(requests)
         prune.edit(requests)
@@ -113,5 +112,5 @@ def test_rect_keeps_the_relatively_largest_of_memits_entries(load):
         kept = masked != 0
         assert kept.sum() == round(0.4 * kept.numel())
         assert_close(masked[kept], full[kept], atol=1e-6, rtol=0)
-        relative = (full / rect.model.weights.base(rect.model.layout.name(layer))).abs()
+        relative = (full / rect.model.weights.base(rect.model.architecture.name(layer))).abs()
         assert relative[kept].min() > 0.999 * relative[~kept].max()

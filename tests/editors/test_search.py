@@ -7,23 +7,27 @@ from torch.testing import assert_close
 
 from benchmarks import plain
 from factflow.data.cases import Request
-from factflow.editors.parts import live
-from factflow.editors.parts.contexts import Rows
-from factflow.editors.parts.search import search
-from factflow.editors.settings import LocateSettings
+from factflow.editors.memit import Settings
+from factflow.editors.parts.contexts import rows_of
+from factflow.editors.parts.search import AdamSearch
+from factflow.models.runners import base
 
-SETTINGS = LocateSettings(layers=(1,), steps=8, learning_rate=0.3, clamp=1.0)
+SETTINGS = Settings(layers=(1,), steps=8, learning_rate=0.3, clamp=1.0)
 CLOSE = {"atol": 2e-3, "rtol": 1e-3}
 
 
 def rows(model, requests=tiny.REQUESTS, contexts=tiny.CONTEXTS):
-    return [Rows.of(request, contexts, model.tokens) for request in requests]
+    return [rows_of(request, contexts, model.tokens) for request in requests]
 
 
-def assert_equals_plain(model, facts, settings, steer=None):
-    targets = search(model, facts, settings, steer)
+def search(model, facts, settings, project=None):
+    return AdamSearch(model, settings, lambda: project)(facts)
+
+
+def assert_equals_plain(model, facts, settings, project=None):
+    targets = search(model, facts, settings, project)
     for fact, target in zip(facts, targets, strict=True):
-        start, delta, steps = plain.search(model, fact, settings, steer)
+        start, delta, steps = plain.search(model, fact, settings, project)
         assert_close(target.start, start, **CLOSE)
         assert_close(target.delta, delta, **CLOSE)
         assert target.steps == steps
@@ -62,7 +66,7 @@ def test_the_last_block_can_be_edited(model):
     assert_equals_plain(model, rows(model, [Request.of("Lusk sells", "fish")]), replace(SETTINGS, layers=(3,)))
 
 
-def test_steering_reaches_adam(model):
+def test_a_projection_reaches_adam(model):
     keep = (torch.arange(32) < 16).to(model.device)
     targets = assert_equals_plain(model, rows(model), SETTINGS, lambda gradients: gradients * keep)
     assert all(target.delta[16:].count_nonzero() == 0 for target in targets)
@@ -84,7 +88,7 @@ def test_delta_stays_within_the_clamp(model, clamp):
 def test_delta_depends_on_neither_the_other_facts_nor_the_batches(model, monkeypatch):
     facts = rows(model, [*tiny.REQUESTS, Request.of("Lusk" + " sells" * 40, "fish", "Lusk")])
     together = search(model, facts, SETTINGS)
-    monkeypatch.setattr(live, "CPU_LIVE_TOKENS", 1)
+    monkeypatch.setattr(base, "BATCH_TOKENS", 1)
     for one, other in zip(together, search(model, facts, SETTINGS), strict=True):
         assert_close(one.delta, other.delta, **CLOSE)
 

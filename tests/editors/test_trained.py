@@ -42,7 +42,7 @@ def untrained(name, model, **settings):
 
 def changes_of(network, requests):
     batch = examples(network.model, requests)
-    _, gradients = gradient_factors(network.linears, network.model.answer_logits, batch)
+    _, gradients = gradient_factors(network.maps.linears, network.model.answer_logits, batch)
     return gradients, network.changes(requests, batch, gradients)
 
 
@@ -137,9 +137,9 @@ def test_every_item_is_drawn_about_as_often_and_never_twice_in_a_batch():
 def test_untrained_mend_only_standardises_and_its_blocks_get_a_gradient(model):
     network = untrained("mend", model, step=0.5)
     gradients, changes = changes_of(network, tiny.REQUESTS[:2])
-    seen = [network.gradients(network.pool.draw(5, Random(number))) for number in range(10)]
+    seen = [network.maps.gradients(network.pool.draw(5, Random(number))) for number in range(10)]
     for name, (left, right) in changes.items():
-        alike = [key for key, shape in network.shapes.items() if shape == network.shapes[name]]
+        alike = [key for key, shape in network.maps.shapes.items() if shape == network.maps.shapes[name]]
         rows = torch.cat([torch.cat(each[key], -1).flatten(0, 1) for each in seen for key in alike])
         rows, given = rows[rows.any(1)], torch.cat(gradients[name], -1)
         expected = (given - rows.mean(0)) / (rows.std(0) + 1e-7) * given.any(-1, keepdim=True)
@@ -160,7 +160,7 @@ def test_the_gated_factors_are_the_papers_matrix(model):
     network, outputs = untrained("knowledge-editor", model), []
     network.heads[0].register_forward_hook(lambda _, __, output: outputs.append(output[0, 0]))
     gradients, changes = changes_of(network, tiny.REQUESTS[1:2])
-    [(name, (d_out, d_in))] = network.shapes.items()
+    [(name, (d_out, d_in))] = network.maps.shapes.items()
     a, c, b, e, eta = outputs[0].split([d_out, d_out, d_in, d_in, 1])
     gradient, change = (left[0].T @ right[0] for left, right in (gradients[name], changes[name]))
     assert_close(change, eta.sigmoid() * (a.softmax(0).outer(b) * gradient + c.softmax(0).outer(e)))

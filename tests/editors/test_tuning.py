@@ -11,8 +11,7 @@ from project import same_weights
 from torch.testing import assert_close
 
 from factflow.data.cases import Request
-from factflow.editors.parts import training
-from factflow.models.reading import score
+from factflow.editors.parts import losses as answer_loss
 
 ONE_TOKEN = [Request.of(tiny.ROWS[row][0], target) for row, target in ((0, "copper"), (2, "fish"), (4, "flute"))]
 
@@ -33,10 +32,10 @@ def changed(model, before):
     [("ft", {}), ("ft", {"loss": "last_position", "layers": (0, 3)}), ("ft-l", {"epsilon": 0.01, "layers": (3,)})],
 )
 def test_fine_tuning_equals_adam_on_the_weights(load, architecture, name, changes, monkeypatch):
-    monkeypatch.setattr(training, "CPU_TOKENS", 10)  # so that a mini-batch takes several passes
+    monkeypatch.setattr(answer_loss, "CPU_TRAINING_TOKENS", 10)  # so that a mini-batch takes several passes
     fast, slow = load(architecture), load(architecture)
     editor = build(name, fast, steps=3, learning_rate=0.005, **changes)
-    weights = [each for layer in editor.settings.layers for each in slow.layout.linear(layer).parameters()]
+    weights = [each for layer in editor.settings.layers for each in slow.architecture.linear(layer).parameters()]
     for requests in ROUNDS[:2]:
         editor.edit(requests)
         starts = [weight.detach().clone() for weight in weights]
@@ -79,20 +78,20 @@ def test_de_caos_baselines_train_whole_blocks_until_the_prediction_is_right(load
     before = deepcopy(model.network.state_dict())
     steps = build("ft", model, steps=300, **settings).edit(ONE_TOKEN[:1]).details["steps"]
     build("ft", earlier, steps=steps - 2, **settings).edit(ONE_TOKEN[:1])  # the last step only looks
-    assert [score(each, examples(each, ONE_TOKEN[:1]))[0].correct for each in (earlier, model)] == [False, True]
+    assert [each.score(examples(each, ONE_TOKEN[:1]))[0].correct for each in (earlier, model)] == [False, True]
     matrices = ["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"]
     assert changed(model, before) == {f"transformer.h.{n}.{matrix}.weight" for n in blocks for matrix in matrices}
 
 
 def test_locft_visits_every_fact_so_far_once_an_epoch_with_an_end_token(model, monkeypatch):
-    editor, seen, backward = build("locft", model, steps=3), [], training.Course.backward
+    editor, seen, backward = build("locft", model, steps=3), [], answer_loss.AnswerLoss.backward
     editor.edit(ROUNDS[0])
-    monkeypatch.setattr(training.Course, "backward", lambda *given: seen.extend(given[2]) or backward(*given))
+    monkeypatch.setattr(answer_loss.AnswerLoss, "backward", lambda *given: seen.extend(given[2]) or backward(*given))
     editor.edit(ROUNDS[1])
-    epochs = [tuple(lesson.request for lesson in seen[first : first + 6]) for first in range(0, len(seen), 6)]
+    epochs = [tuple(example.request for example in seen[first : first + 6]) for first in range(0, len(seen), 6)]
     assert [Counter(epoch) for epoch in epochs] == [Counter(tiny.REQUESTS[:6])] * 3
     assert len(set(epochs)) == 3
-    assert {lesson.tokens[-1] for lesson in seen} == {model.tokens.tokenizer.eos_token_id}
+    assert {example.tokens[-1] for example in seen} == {model.tokens.tokenizer.eos_token_id}
 
 
 def test_locft_in_rounds_equals_one_run_on_the_latest_answers(load):
@@ -129,20 +128,20 @@ def test_ultraedit_equals_its_formula_with_running_statistics(load, architecture
     editor, history = build("ultraedit", fast, up_layers=(), learning_rate=1e-3), []
     for requests in ROUNDS[:2]:
         editor.edit(requests)
-        history += collected(slow, [slow.layout.linear(2), slow.layout.linear(3)], requests)
+        history += collected(slow, [slow.architecture.linear(2), slow.architecture.linear(3)], requests)
         for layer, rows in zip((2, 3), history[-2:], strict=True):
             standard = (rows - torch.cat(history).mean(0)) / (torch.cat(history).std(0) + 1e-7)
             inputs, wanted = rows[:, :-32], -1e-3 * standard[:, :-32].square().sum(1, True) * standard[:, -32:]
             identity = torch.eye(inputs.shape[1], device=inputs.device)
-            slow.layout.matrix(layer).add_(torch.linalg.solve(inputs.T @ inputs + identity, inputs.T @ wanted).T)
+            slow.architecture.matrix(layer).add_(torch.linalg.solve(inputs.T @ inputs + identity, inputs.T @ wanted).T)
     for layer in (2, 3):
-        assert_close(fast.layout.matrix(layer), slow.layout.matrix(layer), atol=1e-4, rtol=0)
+        assert_close(fast.architecture.matrix(layer), slow.architecture.matrix(layer), atol=1e-4, rtol=0)
         assert change(fast, layer).abs().max() > 1e-2
 
 
 def test_ultraedit_is_linear_in_its_rate_and_spares_inputs_that_it_did_not_see(load):
     slow, quick = load(), load()
-    [rows] = collected(slow, [slow.layout.linear(2)], ROUNDS[0])
+    [rows] = collected(slow, [slow.architecture.linear(2)], ROUNDS[0])
     for model, rate in ((slow, 1e-3), (quick, 3e-3)):
         build("ultraedit", model, learning_rate=rate).edit(ROUNDS[0])
     assert_close(3 * change(slow, 2), change(quick, 2), atol=1e-5, rtol=0)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from benchmarks import plain
 from factflow.common.errors import FactflowError
-from factflow.editors.parts.write import Writer
+from factflow.editors.parts.solver import Solver
 from factflow.statistics.null_space import split_directions
 
 D_IN, D_OUT, THRESHOLD = 48, 8, 0.02
@@ -39,7 +39,7 @@ def update(change):
 def test_memits_normal_equation_holds(seed, n, weight):
     torch.manual_seed(seed)
     c, keys, residuals = covariance(), draw(n, D_IN), draw(n, D_OUT)
-    change = Writer(torch.linalg.inv(weight * c)).solve(keys, residuals)
+    change = Solver(torch.linalg.inv(weight * c)).solve(keys, residuals)
     assert_close(update(change) @ (weight * c + keys.T @ keys), residuals.T @ keys, atol=1e-3, rtol=1e-3)
     assert change.squared_norm() == pytest.approx(update(change).square().sum().item())
 
@@ -48,7 +48,7 @@ def test_memits_normal_equation_holds(seed, n, weight):
 def test_alphaedit_equals_its_dense_solve_and_stays_in_the_null_space(seed, rounds, ridge):
     torch.manual_seed(seed)
     c = covariance()
-    writer, solve = Writer(projection(c) / ridge), plain.alphaedit_solve({0: used(c)}, ridge)
+    writer, solve = Solver(projection(c) / ridge), plain.alphaedit_solve({0: used(c)}, ridge)
     for n in rounds:
         keys, residuals = draw(n, D_IN), draw(n, D_OUT)
         change = writer.solve(keys, residuals)
@@ -59,11 +59,11 @@ def test_alphaedit_equals_its_dense_solve_and_stays_in_the_null_space(seed, roun
 
 def test_protection_spares_earlier_keys():
     torch.manual_seed(0)
-    freedom, earlier, later, residuals = projection(covariance()), draw(5, D_IN), draw(5, D_IN), draw(5, D_OUT)
-    protecting = Writer(freedom.clone())
+    inverse, earlier, later, residuals = projection(covariance()), draw(5, D_IN), draw(5, D_IN), draw(5, D_OUT)
+    protecting = Solver(inverse.clone())
     protecting.protect(protecting.solve(earlier, residuals))
     moved = [
-        (update(writer.solve(later, residuals)) @ earlier.T).norm() for writer in (protecting, Writer(freedom.clone()))
+        (update(writer.solve(later, residuals)) @ earlier.T).norm() for writer in (protecting, Solver(inverse.clone()))
     ]
     assert moved[0] < moved[1] / 5
 
@@ -71,7 +71,7 @@ def test_protection_spares_earlier_keys():
 def test_rounding_does_not_build_up_over_thousands_of_single_facts():
     torch.manual_seed(0)
     c = covariance()
-    writer, solve = Writer(projection(c) / 10), plain.alphaedit_solve({0: used(c)}, 10)
+    writer, solve = Solver(projection(c) / 10), plain.alphaedit_solve({0: used(c)}, 10)
     for _ in range(5000):
         keys, residuals = draw(1, D_IN), draw(1, D_OUT)
         change, expected = writer.solve(keys, residuals), solve(0, keys.T, residuals.T)
@@ -81,14 +81,14 @@ def test_rounding_does_not_build_up_over_thousands_of_single_facts():
 
 def test_a_write_that_is_not_finite_is_refused():
     with pytest.raises(FactflowError, match="no finite solution"):
-        Writer(torch.eye(D_IN, dtype=torch.float64)).solve(draw(2, D_IN), draw(2, D_OUT) * torch.nan)
+        Solver(torch.eye(D_IN, dtype=torch.float64)).solve(draw(2, D_IN), draw(2, D_OUT) * torch.nan)
 
 
 @given(seeds, st.lists(st.integers(1, 150), min_size=1, max_size=4), st.floats(1e-3, 100))
 def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
     torch.manual_seed(seed)
-    freedom = projection(covariance()) / ridge
-    lifting, kept, lifted = Writer(freedom.clone()), freedom.new_zeros(D_IN, D_IN), []
+    inverse = projection(covariance()) / ridge
+    lifting, kept, lifted = Solver(inverse.clone()), inverse.new_zeros(D_IN, D_IN), []
     for number, n in enumerate(rounds):
         keys, names = draw(n, D_IN), [f"{number} {row}" for row in range(n)]
         lifting.hold(dict(zip(names, keys, strict=True)))
@@ -97,14 +97,14 @@ def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
     lifting.lift([*lifted, "unknown"])
     keys, residuals = draw(3, D_IN), draw(3, D_OUT)
     found = update(lifting.solve(keys, residuals))
-    expected = torch.linalg.solve(freedom @ (kept + keys.T @ keys) + torch.eye(D_IN), freedom @ keys.T @ residuals).T
+    expected = torch.linalg.solve(inverse @ (kept + keys.T @ keys) + torch.eye(D_IN), inverse @ keys.T @ residuals).T
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_rounding_does_not_build_up_when_keys_are_lifted_again_and_again():
     torch.manual_seed(0)
-    freedom = 10 * projection(covariance())
-    lifting, once, keys = Writer(freedom.clone()), Writer(freedom.clone()), draw(10, D_IN)
+    inverse = 10 * projection(covariance())
+    lifting, once, keys = Solver(inverse.clone()), Solver(inverse.clone()), draw(10, D_IN)
     for _ in range(200):
         named = dict(zip("abcdefghij", keys + 0.1 * draw(10, D_IN), strict=True))
         lifting.lift(named)

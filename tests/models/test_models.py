@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from benchmarks import plain
 from factflow.common.errors import FactflowError
 from factflow.models.loading import load_model
-from factflow.models.reading import last_keys, last_outputs, score
+from factflow.models.runners.padded import PaddedRunner
 from factflow.models.tokens import Example
 from factflow.statistics.covariance import covariances
 from factflow.statistics.null_space import split_directions
@@ -20,7 +20,7 @@ few_tokens = st.lists(st.integers(2, 4), min_size=1, max_size=12)  # so that row
 
 @given(st.lists(st.builds(Example, few_tokens, few_tokens), min_size=1, max_size=6))
 def test_packed_scores_equal_the_ordinary_pass(any_model, examples):
-    for example, result in zip(examples, score(any_model, examples), strict=True):
+    for example, result in zip(examples, any_model.score(examples), strict=True):
         assert result.logprob == pytest.approx(plain.logprob(any_model, example), abs=1e-3)
         assert result.predicted == plain.answer_logprobs(any_model, example).argmax(-1).tolist()
 
@@ -28,28 +28,28 @@ def test_packed_scores_equal_the_ordinary_pass(any_model, examples):
 def test_scores_keep_their_order_across_batches(model):
     examples = [Example(window[:3], window[3:]) for window in tiny.windows(model, tokens=4000, window=40)]
     expected = [plain.logprob(model, example) for example in examples]
-    assert [result.logprob for result in score(model, examples)] == pytest.approx(expected, abs=1e-2)
+    assert [result.logprob for result in model.score(examples)] == pytest.approx(expected, abs=1e-2)
 
 
 def test_packed_activations_equal_the_ordinary_pass(any_model):
     rows = [any_model.tokens.encode(request.prompt) for request in tiny.REQUESTS]
     keys, outputs = plain.activations(any_model, 2, rows)
-    assert_close(last_keys(any_model, 2, rows), plain.at_ends(keys, rows), **CLOSE)
-    assert_close(last_outputs(any_model, 2, rows), plain.at_ends(outputs, rows), **CLOSE)
+    assert_close(any_model.last_keys(2, rows), plain.at_ends(keys, rows), **CLOSE)
+    assert_close(any_model.last_outputs(2, rows), plain.at_ends(outputs, rows), **CLOSE)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_long_neighbour_changes_no_score(load, side):
     model = load(tokens=tiny.tokenizer(padding_side=side, pad_token="</s>"))
     short, long = Example([5, 6, 7, 8], [9]), Example(list(range(300, 340)), [9, 10])
-    [alone], (beside, _) = score(model, [short]), score(model, [short, long])
+    [alone], (beside, _) = model.score([short]), model.score([short, long])
     assert beside.logprob == pytest.approx(alone.logprob, abs=1e-5)
     assert len(beside.predicted) == 1
 
 
 def test_a_long_answer_is_scored_whole(model):
     example = model.tokens.example("The Velmar Bridge is made of", "copper " * 60, "")
-    [result] = score(model, [example])
+    [result] = model.score([example])
     assert len(result.predicted) == 60
     assert result.logprob == pytest.approx(plain.logprob(model, example), abs=1e-2)
 
@@ -59,48 +59,53 @@ def test_a_long_answer_is_scored_whole(model):
 def test_our_logits_are_the_models(load, architecture, tied):
     model = load(architecture, tie_word_embeddings=tied)
     tokens = torch.tensor([[4, 5, 6]], device=model.device)
-    assert_close(model.logits(model.network.base_model(tokens).last_hidden_state), model.network(tokens).logits)
+    assert_close(
+        model.runner.passes.logits(model.network.base_model(tokens).last_hidden_state), model.network(tokens).logits
+    )
 
 
 def test_bfloat16_logits_survive_a_shared_offset(model):
     model.mixed = True
     model.network.lm_head.weight += 50
     hidden = torch.rand(8, 32, generator=torch.Generator().manual_seed(0)).to(model.device)
-    assert_close(model.fast_logits(hidden).log_softmax(-1), model.logits(hidden).log_softmax(-1), atol=0.05, rtol=0)
+    assert_close(
+        model.runner.passes.fast_logits(hidden).log_softmax(-1),
+        model.runner.passes.logits(hidden).log_softmax(-1),
+        atol=0.05,
+        rtol=0,
+    )
 
 
 def test_small_changes_add_up_in_16_bit_weights(load):
     model = load(precision=None, dtype=torch.bfloat16)
-    before = model.layout.matrix(0).clone()
+    before = model.architecture.matrix(0).clone()
     for _ in range(200):
         model.weights.add(
-            model.layout.name(0),
+            model.architecture.name(0),
             torch.full((1, 32), 1e-4, device=model.device),
             torch.ones(1, 128, device=model.device),
         )
-    assert (model.layout.matrix(0).float() - before).mean().item() == pytest.approx(0.02, rel=0.02)
+    assert (model.architecture.matrix(0).float() - before).mean().item() == pytest.approx(0.02, rel=0.02)
     model.undo()
-    assert model.layout.matrix(0).equal(before)
+    assert model.architecture.matrix(0).equal(before)
 
 
 def test_the_folders_name_decides_nothing(tmp_path):
     one, other = (load_model(tiny.save_model(tmp_path / name), "cpu") for name in ("base", "llama-notes"))
-    assert one.layout.name(3) == other.layout.name(3) == "transformer.h.3.mlp.c_proj.weight"
+    assert one.architecture.name(3) == other.architecture.name(3) == "transformer.h.3.mlp.c_proj.weight"
     example = one.tokens.example("Tin is mined in", "Dorland", "")
     assert example == other.tokens.example("Tin is mined in", "Dorland", "")
-    assert score(one, [example]) == score(other, [example])
+    assert one.score([example]) == other.score([example])
 
 
-@pytest.mark.parametrize(
-    ("architecture", "config", "message"),
-    [
-        ("mixtral", tiny.GATED | {"num_local_experts": 2}, "dense"),
-        ("granite", tiny.GATED | {"logits_scaling": 8.0}, "other logits"),
-    ],
-)
-def test_an_architecture_that_would_be_misread_is_refused(load, architecture, config, message):
-    with pytest.raises(FactflowError, match=message):
-        load(architecture, **config)
+def test_a_mixture_of_experts_is_refused(load):
+    with pytest.raises(FactflowError, match="dense"):
+        load("mixtral", **tiny.GATED | {"num_local_experts": 2})
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_rows_are_packed_unless_that_would_change_the_logits(load, architecture):
+    assert isinstance(load(architecture).runner, PaddedRunner) == (architecture == "granite")
 
 
 def test_missing_weights_are_not_made_up(tmp_path):

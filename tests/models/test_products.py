@@ -25,9 +25,9 @@ def test_a_checkpoint_keeps_its_type_and_computes_in_float32(tmp_path, device, a
     margin = 0.05 if architecture == "gemma2" and dtype != torch.float32 else 1e-4  # it scales embeddings in 16 bits
     assert_close(logits_and_gradient(model.network), logits_and_gradient(ordinary), atol=margin, rtol=1e-4)
 
-    model.weights.add(model.layout.name(1), torch.ones(1, 32), torch.ones(1, model.shape.mlp_width))
+    model.weights.add(model.architecture.name(1), torch.ones(1, 32), torch.ones(1, model.shape.mlp_width))
     wide = {name for name, weight in model.network.named_parameters() if weight.ndim == 2 and weight.dtype != dtype}
-    assert wide == (set() if dtype == torch.float32 else {model.layout.name(1)})
+    assert wide == (set() if dtype == torch.float32 else {model.architecture.name(1)})
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -35,11 +35,11 @@ def test_a_model_for_editing_can_run_as_exported(load, dtype):
     editing, exported = load("llama", dtype=dtype), load("llama", precision=None, dtype=dtype)
     tokens, change = torch.tensor(TOKENS, device=editing.device), (torch.ones(1, 32), torch.full((1, 96), 0.01))
     before = editing.network(tokens).logits
-    editing.weights.add(editing.layout.name(1), *change)
+    editing.weights.add(editing.architecture.name(1), *change)
     editing.undo()
     with editing.as_exported():
         for model in (editing, exported):
-            model.weights.add(model.layout.name(1), *change)
+            model.weights.add(model.architecture.name(1), *change)
         assert_close(editing.network(tokens).logits, exported.network(tokens).logits, atol=0, rtol=0)
         editing.undo()
     assert_close(editing.network(tokens).logits, before, atol=0, rtol=0)
@@ -49,10 +49,10 @@ def test_the_bfloat16_copy_of_a_matrix_follows_its_edits(model):
     model.mixed = True
     keys = torch.ones(1, 128, device=model.device)
     with model.fast():
-        before = model.layout.linear(0)(keys)
-    model.weights.add(model.layout.name(0), torch.ones(1, 32), torch.ones(1, 128))
+        before = model.architecture.linear(0)(keys)
+    model.weights.add(model.architecture.name(0), torch.ones(1, 32), torch.ones(1, 128))
     with model.fast():
-        assert_close(model.layout.linear(0)(keys), before + 128, atol=1, rtol=0)
+        assert_close(model.architecture.linear(0)(keys), before + 128, atol=1, rtol=0)
 
 
 @pytest.mark.parametrize(("offset", "mixed"), [(0, True), (3000, False)])
@@ -65,6 +65,6 @@ def test_mixed_keeps_to_float32_where_bfloat16_would_spoil_the_gradients(tmp_pat
 
 
 def test_a_weight_that_is_trained_gets_its_gradient(model):
-    weight = model.layout.linear(0).weight.requires_grad_()
+    weight = model.architecture.linear(0).weight.requires_grad_()
     model.network(torch.tensor(TOKENS, device=model.device)).logits[0, -1, 9].backward()
     assert weight.grad.norm() > 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
-from factflow.editors.parts.contexts import Rows
+from factflow.editors.parts.contexts import rows_of
 from factflow.models.tokens import Tokens
 
 PROMPT, TARGET, SUBJECT = "The Velmar Bridge is made of", "copper", "Velmar Bridge"
@@ -32,15 +32,15 @@ def test_the_answer_is_what_follows_the_prompt(tokens):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_start_token_stands_only_at_the_start(kind, prompt):
     tokens = Tokens(tiny.tokenizer(**KINDS[kind]), limit=128)
-    for example in Rows.of(Request.of(prompt, TARGET), tiny.CONTEXTS, tokens).examples:
+    for example in rows_of(Request.of(prompt, TARGET), tiny.CONTEXTS, tokens).examples:
         special = [(place, token) for place, token in enumerate(example.prompt + example.answer) if token in (0, 1)]
         assert special == ([(0, 0)] if KINDS[kind] else [])
 
 
 def test_stray_spaces_change_no_token(tokens):
     assert tokens.example(PROMPT + " ", " " + TARGET, "") == tokens.example(PROMPT, TARGET, "")
-    spaced = Rows.of(Request.of(f" {PROMPT} ", f" {TARGET}", SUBJECT), tiny.CONTEXTS, tokens)
-    assert spaced == Rows.of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, tokens)
+    spaced = rows_of(Request.of(f" {PROMPT} ", f" {TARGET}", SUBJECT), tiny.CONTEXTS, tokens)
+    assert vars(spaced) == vars(rows_of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, tokens))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_stray_spaces_change_no_token(tokens):
     ],
 )
 def test_the_chosen_token_holds_the_subjects_end_in_every_context(tokens, prompt, subject):
-    rows = Rows.of(Request.of(prompt, TARGET, subject), tiny.CONTEXTS, tokens)
+    rows = rows_of(Request.of(prompt, TARGET, subject), tiny.CONTEXTS, tokens)
     for context, through in zip(tiny.CONTEXTS, rows.subjects, strict=True):
         end = context.replace("{}", prompt).index(subject) + len(subject)
         assert len(tokens.decode(through[:-1])) < end <= len(tokens.decode(through))
@@ -62,13 +62,13 @@ def test_the_chosen_token_holds_the_subjects_end_in_every_context(tokens, prompt
 @pytest.mark.parametrize(("template", "through"), [(None, "A is"), ("<s> $A", "A")])
 def test_no_fact_is_written_at_the_first_position(template, through):
     tokens = Tokens(tiny.tokenizer(template), limit=128)
-    rows = Rows.of(Request.of("A is made of", TARGET, "A"), tiny.CONTEXTS, tokens)
+    rows = rows_of(Request.of("A is made of", TARGET, "A"), tiny.CONTEXTS, tokens)
     assert list(map(tokens.decode, rows.subjects)) == [context.format(through) for context in tiny.CONTEXTS]
 
 
 def test_a_chat_template_is_not_used_unasked():
     tokens = Tokens(tiny.tokenizer(chat_template=tiny.CHAT), limit=128)
-    edited = Rows.of(Request.of(PROMPT, TARGET, SUBJECT), ["{}"], tokens).examples[0]
+    edited = rows_of(Request.of(PROMPT, TARGET, SUBJECT), ["{}"], tokens).examples[0]
     assert edited == tokens.example(PROMPT, TARGET, "") == Tokens(tiny.tokenizer(), 128).example(PROMPT, TARGET, "")
 
 
@@ -77,7 +77,7 @@ def test_chat_prompts_are_the_tokenizers_own(ending, answer):
     tokenizer = tiny.tokenizer("<s> $A", chat_template=tiny.CHAT + ending)
     dated = tokenizer.chat_template.replace("strftime_now('%Y')", "'01 Jan 2025'")
     tokens = Tokens(tokenizer, 128, "chat")
-    rows = Rows.of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, tokens)
+    rows = rows_of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, tokens)
     assert rows.examples[0] == tokens.example(PROMPT, TARGET, "")
     for context, example, subject in zip(tiny.CONTEXTS, rows.examples, rows.subjects, strict=True):
         turn = [{"role": "user", "content": context.format(PROMPT)}]
@@ -127,17 +127,17 @@ def test_a_thought_with_tags_of_its_own_is_ended_by_them_or_else_refused():
 
 def test_a_fact_that_fits_only_without_a_context_is_written_without():
     bare = Tokens(tiny.tokenizer(), 128).example(PROMPT, TARGET, "")
-    rows = Rows.of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, Tokens(tiny.tokenizer(), len(bare.inputs)))
+    rows = rows_of(Request.of(PROMPT, TARGET, SUBJECT), tiny.CONTEXTS, Tokens(tiny.tokenizer(), len(bare.inputs)))
     assert rows.examples == [bare] * 3
 
 
 def test_text_beyond_the_window_is_refused_by_row(tokens):
     with pytest.raises(FactflowError, match=r"line 7 .* the model reads 128"):
-        Rows.of(Request.of(PROMPT, "copper " * 130, SUBJECT, "line 7"), tiny.CONTEXTS, tokens)
+        rows_of(Request.of(PROMPT, "copper " * 130, SUBJECT, "line 7"), tiny.CONTEXTS, tokens)
 
 
 def test_only_the_slot_of_a_context_is_filled(tokens):
-    rows = Rows.of(Request.of("In {a, b} notation, {} is called", TARGET, "Tin"), ["{}", "So {x. {}"], tokens)
+    rows = rows_of(Request.of("In {a, b} notation, {} is called", TARGET, "Tin"), ["{}", "So {x. {}"], tokens)
     assert tokens.decode(rows.examples[1].prompt) == "So {x. In {a, b} notation, Tin is called"
 
 

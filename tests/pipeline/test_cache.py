@@ -87,7 +87,7 @@ def test_a_changed_setting_reruns_that_editor_and_changing_back_reruns_none(proj
 
 def test_a_change_to_one_editors_code_reruns_that_editor(project, source):
     before = project.records("memit", 7)
-    replace_in(source / "editors/memit.py", "return self.settings.protect", "return True")
+    replace_in(source / "editors/memit.py", "inverse, settings.protect", "inverse, True")
     outcome = project.run()
     assert outcome.steps() == ["database", "edit", "edit", "evaluate"]
     assert outcome.edited() == [("Memit", 0, 6), ("Memit", 6, 7)]

@@ -15,12 +15,11 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.shapes import SHAPES
 from factflow.common.errors import FactflowError
-from factflow.editors.settings import LocateSettings
+from factflow.editors.memit import Settings
 from factflow.models import batching
 from factflow.models.batching import Budget
 from factflow.models.loading import adopt
 from factflow.models.placement import spread, weight_shares
-from factflow.models.reading import score
 from factflow.models.shape import Shape
 from factflow.models.tokens import Example
 from factflow.pipeline.config import read_config
@@ -40,7 +39,7 @@ def limit_memory(model, tokens):
         if inputs[0].shape[:-1].numel() > tokens:
             raise torch.OutOfMemoryError
 
-    model.layout.linear(1).register_forward_pre_hook(guard)
+    model.architecture.linear(1).register_forward_pre_hook(guard)
 
 
 def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result(load):
@@ -50,7 +49,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result(load):
     examples = [Example(window[:1], window[1:]) for window in windows]
     for measure in (
         lambda model: covariances(model, [0, 1], windows),
-        lambda model: [result.logprob for result in score(model, examples)],
+        lambda model: [result.logprob for result in model.score(examples)],
     ):
         tight.budget.share = 1
         assert_close(measure(tight), measure(roomy), atol=1e-3, rtol=1e-5)
@@ -61,13 +60,13 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result(load):
     for editor in editors:
         editor.edit(tiny.REQUESTS * 3)
     assert tight.budget.share < 1
-    assert_close(tight.layout.matrix(1), roomy.layout.matrix(1), atol=1e-3, rtol=0)
+    assert_close(tight.architecture.matrix(1), roomy.architecture.matrix(1), atol=1e-3, rtol=0)
 
 
 def test_memory_that_holds_nothing_gets_a_plain_error(model):
     limit_memory(model, 0)
     with pytest.raises(FactflowError, match="smallest batch"):
-        score(model, [Example([4], [5])])
+        model.score([Example([4], [5])])
 
 
 def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
@@ -87,7 +86,7 @@ def test_every_tensor_is_made_on_a_chosen_device(load, name):
             saved = editor.save()
             editor.reset()
             editor.restore(saved)
-            assert score(each, [Example([4], [5, 6])])[0].logprob < 0
+            assert each.score([Example([4], [5, 6])])[0].logprob < 0
     assert same_weights(model, expected)
 
 
@@ -119,7 +118,7 @@ def test_llama_3_8b_with_five_layers_fits_a_40_gb_card_by_calculation():
     with torch.device("meta"):
         weights = 2 * AutoModelForCausalLM.from_config(config).num_parameters()
     assert weights == pytest.approx(16.06e9, rel=1e-3)
-    held = LocateSettings(layers=(4, 5, 6, 7, 8)).held_bytes(Shape.of(config.to_dict()))
+    held = Settings(layers=(4, 5, 6, 7, 8)).held_bytes(Shape.of(config.to_dict()))
     for step in ("covariance", "null_space", "edit", "evaluate"):
         assert device_bytes(step, Shape.of(config.to_dict()), weights, held) < 40e9
 
@@ -166,9 +165,7 @@ def test_only_the_steps_that_compute_ask_for_a_card(two_gpus, tmp_path, monkeypa
 def test_a_larger_model_asks_for_more():
     def ask(shape, weights, device):
         model = type("Model", (), {"shape": Shape.of(SHAPES[shape][0].to_dict()), "weight_bytes": weights})
-        job = Job(
-            "edit", "", ["x"], [], {}, {}, held_bytes=LocateSettings(layers=(0, 1, 2, 3, 4)).held_bytes(model.shape)
-        )
+        job = Job("edit", "", ["x"], [], {}, {}, held_bytes=Settings(layers=(0, 1, 2, 3, 4)).held_bytes(model.shape))
         return resources(job, model, device, Gpus(["a", "b", "c", "d"], 24576))
 
     small, large = ask("small", 2**20, "cpu"), ask("llama-3-8b", 15 * GIB, "cpu")

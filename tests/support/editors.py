@@ -19,7 +19,6 @@ from factflow.editors.settings import (
     SmallModel,
     TrainedWeights,
     TrainingFacts,
-    WriteSettings,
 )
 from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
@@ -113,17 +112,16 @@ def labelled(model, requests):
     return [replace(request, target=tiny.LABELS[1 - label]) for request, [label] in zip(requests, said, strict=True)]
 
 
-def supply(editor):
+def supply(model, settings, editor):
     """Stands in for the workflow's artifacts."""
-    model, settings = editor.model, editor.settings
-    kinds = {"text", *(need.of for need in settings.needs() if hasattr(need, "of"))}
-    statistics = tiny.statistics(model, LAYERS, kinds) if isinstance(settings, WriteSettings) else None
+    kinds = {need.of for need in settings.needs() if hasattr(need, "of")}
+    statistics = tiny.statistics(model, LAYERS, kinds) if kinds else None
     others = {
         OrdinaryText: lambda: {"tokens": torch.tensor(tiny.windows(model), device="cpu").flatten()},
         TrainingFacts: lambda: TRAINING,
         SentenceEncoder: lambda: deepcopy(encoder(model.device)),
         SmallModel: lambda: load_model(folder_of(tiny.save_model, "gpt2", 1).name, model.device.type, "float32"),
-        TrainedWeights: lambda: trained_weights(editor),
+        TrainedWeights: lambda: trained_weights(editor()),
     }
     return lambda need: others[type(need)]() if type(need) in others else statistics(need)
 
@@ -132,8 +130,7 @@ def build(name, model, seed=0, prepared=True, **changes):
     module, _, kind = EDITORS[name].partition(":")
     module = import_module(module)
     settings = module.Settings(**SETTINGS[name] | changes).fitted(model.shape)
-    editor = getattr(module, kind)(model, settings, seed)
-    editor.supply = supply(editor)
+    editor = getattr(module, kind)(model, settings, seed, supply(model, settings, lambda: editor))
     if prepared:
         editor.prepare()
     return editor
@@ -157,5 +154,5 @@ def mean_logprob(model, requests):
 
 
 def change(model, layer, role="down"):
-    name = model.layout.name(layer, role)
+    name = model.architecture.name(layer, role)
     return model.weights.current(name) - model.weights.base(name)

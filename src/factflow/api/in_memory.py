@@ -21,7 +21,7 @@ from factflow.evaluation import answers
 from factflow.export.stored_run import weights_only
 from factflow.models.base import Model
 from factflow.models.borrowing import borrowed
-from factflow.models.model import LanguageModel
+from factflow.models.decoder import Decoder
 from factflow.models.shape import Shape
 from factflow.pipeline.config import Statistics
 from factflow.pipeline.editor_settings import fitted_settings
@@ -56,7 +56,7 @@ def edit(
             f"edit takes a model and a tokenizer as transformers loads them, and not a {type(model).__name__} and a "
             f"{type(tokenizer).__name__}. Compile or wrap the model afterwards."
         )
-    if model is model.base_model:
+    if model.get_output_embeddings() is None and not Shape.of(model.config.to_dict()).labels:
         raise FactflowError("the model has no head, and so gives no answers. Load it with AutoModelForCausalLM.")
     if any(weight.is_inference() for weight in model.parameters()):
         raise FactflowError("the model was made under torch.inference_mode(), which has no gradients. Load it outside.")
@@ -104,7 +104,7 @@ def _supply(model: Model, needs: list[Need]) -> Supply:
         raise FactflowError("this editor learns from other files. Run it from a config.")
     if not needs:
         return no_supply
-    assert isinstance(model, LanguageModel), "only editors of decoders ask for text"
+    assert isinstance(model, Decoder), "only editors of decoders ask for text"
     amount = Statistics.least(model.shape)
     text = own_text(model, amount.tokens, amount.window, 0)
     windows, layers = [window.tolist() for window in text.split(amount.window)], defaultdict(list)

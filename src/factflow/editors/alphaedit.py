@@ -4,35 +4,51 @@ P projects onto the null space of the keys of ordinary text, and S is the sum of
 """
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from factflow.common.errors import FactflowError
 from factflow.editors.parts import scales
+from factflow.editors.parts.contexts import Contexts
+from factflow.editors.parts.least_squares import LeastSquares
+from factflow.editors.parts.locate import LocateThenEdit
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.parts.spreading import SpreadingEditor
-from factflow.editors.settings import NullSpace, NullSpaceSettings
-
-S = TypeVar("S", bound=NullSpaceSettings)
+from factflow.editors.settings import (
+    ContextSettings,
+    LayerSettings,
+    NullSpace,
+    NullSpaceSettings,
+    SearchSettings,
+)
 
 
 @dataclass(frozen=True)
-class Settings(NullSpaceSettings):
+class Settings(NullSpaceSettings, SearchSettings, ContextSettings, LayerSettings):
     pass
 
 
-class AlphaEdit(AdamSearch[S], SpreadingEditor[S]):
+class AlphaEdit(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        self.contexts = Contexts(self.model, self.settings, self.seed)
+        self.search = AdamSearch(self.model, self.settings)
+        self.write = null_space_write(self, self.settings)
+
+
+def null_space_write(editor: LocateThenEdit[Any], settings: NullSpaceSettings) -> LeastSquares:
     """Writes only in the directions that ordinary text leaves unused, and spares the keys of earlier edits."""
 
-    def freedom(self, layer: int) -> Tensor:
-        split = self.supply(NullSpace(layer, self.settings.threshold))
-        used, null_values = split["used"].to(self.model.device), split["eigenvalues"][: -len(split["used"]) or None]
-        ridge = self.settings.ridge or scales.ridge(null_values)
+    def inverse(layer: int) -> Tensor:
+        """P / ridge"""
+        split = editor.supply(NullSpace(layer, settings.threshold))
+        used, null_values = split["used"].to(editor.model.device), split["eigenvalues"][: -len(split["used"]) or None]
+        ridge = settings.ridge or scales.ridge(null_values)
         if ridge <= 0:
             raise FactflowError(f"layer {layer} has too few distinct keys to derive a ridge. Raise statistics.tokens.")
         for name, value in (("threshold", scales.rounded(null_values[-1].item())), ("ridge", ridge)):
-            if getattr(self.settings, name) is None:
-                self.derived.setdefault(name, {})[layer] = value
+            if getattr(settings, name) is None:
+                editor.derived.setdefault(name, {})[layer] = value
         return torch.eye(used.shape[1], dtype=used.dtype, device=used.device).addmm_(used.T, used, alpha=-1).div_(ridge)
+
+    return LeastSquares(editor.model, settings.edited_layers, inverse, protect=True)

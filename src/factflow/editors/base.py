@@ -4,6 +4,8 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -13,7 +15,7 @@ from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.settings import EditorSettings, Need
 from factflow.models.base import Model
-from factflow.models.model import LanguageModel
+from factflow.models.decoder import Decoder
 
 S = TypeVar("S", bound=EditorSettings)
 
@@ -39,11 +41,32 @@ class Saved:
     tensors: dict[str, Tensor]
     notes: dict[str, Any]  # must fit in JSON
 
+    def __or__(self, other: "Saved") -> "Saved":
+        return Saved(self.tensors | other.tensors, self.notes | other.notes)
+
+
+class Part:
+    """A piece of an editor that owns its state. The editor prepares, saves, restores and resets it."""
+
+    def prepare(self) -> dict[str, Any]:
+        """As the editor's `prepare`. Returns the values that it chose for settings that were left open."""
+        return {}
+
+    def reset(self) -> None:
+        """Forget every edit, but not what was prepared."""
+
+    def save(self) -> Saved:
+        return Saved({}, {})
+
+    def restore(self, saved: Saved) -> None:
+        """`saved` holds the other parts' state too."""
+
 
 class AnyModelEditor(ABC, Generic[S]):
     """Changes or wraps `model` in place. To edit: `prepare`, then `restore` any earlier saves, then `edit`.
 
-    To use an edited model, `restore` is enough. A subclass sets up its state in `start`.
+    To use an edited model, `restore` is enough. A subclass either makes its `Part`s in `compose`, or sets up state of
+    its own in `start` and then defines `save` and `restore`.
     """
 
     def __init__(self, model: Model, settings: S, seed: int = 0, supply: Supply = no_supply) -> None:
@@ -52,14 +75,20 @@ class AnyModelEditor(ABC, Generic[S]):
         self.seed = seed
         self.supply = supply
         self.derived: dict[str, Any] = {}  # the values that `prepare` chose for settings that were left open
+        self.compose()
+        self._parts = [each for each in vars(self).values() if isinstance(each, Part)]
         self.start()
 
-    @abstractmethod
+    def compose(self) -> None:
+        """Make the parts, once. Each attribute that is then a `Part` is looked after."""
+
     def start(self) -> None:
         """Take on the state of an editor that has made no edit."""
 
     def prepare(self) -> None:
         """Do once what editing needs, and using an edited model does not."""
+        for part in self._parts:
+            self.derived |= part.prepare()
 
     @abstractmethod
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
@@ -75,17 +104,25 @@ class AnyModelEditor(ABC, Generic[S]):
         """What the report can show of the editor's present state."""
         return {}
 
-    @abstractmethod
     def save(self) -> Saved:
         """The change since the last save or restore, with whatever is needed to go on."""
+        return reduce(or_, (part.save() for part in self._saving_parts()))
 
-    @abstractmethod
     def restore(self, saved: Saved) -> None:
         """Replay a save. After all of a run's saves in order, model and editor are as if they had never stopped."""
+        for part in self._saving_parts():
+            part.restore(saved)
+
+    def _saving_parts(self) -> list[Part]:
+        if not self._parts:
+            raise NotImplementedError(f"{type(self).__name__} has no parts, so it must define save and restore")
+        return self._parts
 
     def reset(self) -> None:
         """Undo and forget every edit."""
         self.model.undo()
+        for part in self._parts:
+            part.reset()
         self.start()
 
     def draws(self, *occasion: object) -> torch.Generator:
@@ -96,4 +133,4 @@ class AnyModelEditor(ABC, Generic[S]):
 class Editor(AnyModelEditor[S]):
     """Of decoders alone."""
 
-    model: LanguageModel
+    model: Decoder

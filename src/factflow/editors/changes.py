@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from factflow.editors.base import Saved
+from factflow.editors.base import Part, Saved
 from factflow.models.weights import Weights
 
 
@@ -24,12 +24,15 @@ class Change(NamedTuple):
         return all(factor.isfinite().all() for factor in self)
 
 
-class LowRank:
+class LowRank(Part):
     """Changes as thin factors. Every matrix must get changes of the same ranks, in the same order."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.unsaved: dict[str, list[Change]] = defaultdict(list)
+
+    def reset(self) -> None:
+        self.unsaved.clear()
 
     def add(self, name: str, change: Change) -> None:
         self.weights.add(name, *change)
@@ -44,7 +47,10 @@ class LowRank:
         self.unsaved.clear()
         return Saved(tensors, {"round_sizes": sizes})
 
-    def restore(self, saved: Saved) -> dict[str, list[Change]]:
+    def restore(self, saved: Saved) -> None:
+        self.replay(saved)
+
+    def replay(self, saved: Saved) -> dict[str, list[Change]]:
         """Apply the saved changes, and return them by the name of their matrix."""
         found = defaultdict(list)
         for name in (key.removesuffix(".left") for key in saved.tensors if key.endswith(".left")):
@@ -58,15 +64,24 @@ class LowRank:
         return found
 
 
-class Dense:
+class Dense(Part):
     """Each parameter's whole change from the base model. Sums of parts would round by where a run was cut."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
         self.totals: dict[str, Tensor] = {}
 
+    def reset(self) -> None:
+        self.totals = {}
+
     def add(self, name: str, change: Tensor) -> None:
         self.set(name, self.totals[name] + change if name in self.totals else change)
+
+    def add_all(self, changes: dict[str, Tensor]) -> float:
+        """Returns their norm."""
+        for name, change in changes.items():
+            self.add(name, change)
+        return norm(list(changes.values()))
 
     def set(self, name: str, total: Tensor) -> None:
         base = self.weights.base(name)
@@ -78,7 +93,8 @@ class Dense:
 
     def restore(self, saved: Saved) -> None:
         for key, total in saved.tensors.items():
-            self.set(key.removesuffix(".total"), total)
+            if key.endswith(".total"):
+                self.set(key.removesuffix(".total"), total)
 
 
 def norm(changes: list[Tensor]) -> float:

@@ -7,19 +7,27 @@ gradient of δ, a reading that has not been checked against the authors' code. E
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from factflow.editors.alphaedit import AlphaEdit
-from factflow.editors.base import Saved
-from factflow.editors.parts.contexts import Rows, sample_prefixes
-from factflow.editors.parts.search import Steer
-from factflow.editors.settings import NullSpaceSettings, bounded
-from factflow.models.reading import last_outputs
+from factflow.editors.alphaedit import null_space_write
+from factflow.editors.base import Outcome, Part, Saved
+from factflow.editors.parts.contexts import Contexts, sample_prefixes
+from factflow.editors.parts.locate import LocateThenEdit, Target
+from factflow.editors.parts.search import AdamSearch, Projection
+from factflow.editors.settings import (
+    ContextSettings,
+    LayerSettings,
+    NullSpaceSettings,
+    SearchSettings,
+    bounded,
+)
+from factflow.models.decoder import Decoder
+from factflow.models.runners.base import FactRows
 
 OPENINGS = (
     *("The", "In fact", "It is known that"),  # declarative
@@ -39,22 +47,54 @@ DECAYS = {
 
 
 @dataclass(frozen=True)
-class Settings(NullSpaceSettings):
-    energy: float = bounded(0.7, gt=0, le=1)  # γ
-    curvature: float = bounded(0.5, ge=0)  # α
-    retention: float = bounded(0.5, ge=0, le=1)  # r; 1 is strict projection
-    floor: float = bounded(0.5, ge=0, le=1)  # τ
-    decay: Literal["linear", "exponential", "sigmoid"] = "linear"
-    diverse_contexts: bool = True
+class Settings(NullSpaceSettings, SearchSettings, ContextSettings, LayerSettings):
+    energy: float = bounded(0.7, gt=0, le=1)  # γ: the share of a fact's hidden states that the memory must cover
+    curvature: float = bounded(0.5, ge=0)  # α: how much importance a weak direction gets
+    retention: float = bounded(0.5, ge=0, le=1)  # r: the share of bases closed to the search. 1 is strict projection
+    floor: float = bounded(0.5, ge=0, le=1)  # τ: how far the least important basis is closed
+    decay: Literal["linear", "exponential", "sigmoid"] = "linear"  # the curve from 1 down to the floor
+    diverse_contexts: bool = True  # False samples them as AlphaEdit does
 
 
-class Memory:
+class DipEdit(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        model, settings = self.model, self.settings
+        self.memory = ProjectionMemory(model.shape.width, settings, model.device)
+        self.contexts = Contexts(
+            model, settings, self.seed, diverse_prefixes if settings.diverse_contexts else sample_prefixes
+        )
+        self.search = AdamSearch(model, settings, projection=self.memory.projection)
+        self.write = null_space_write(self, settings)
+
+    def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
+        outcome = super().write_round(facts, targets)
+        states = self.model.last_outputs(
+            self.settings.edited_layers[-1], [row for fact in facts for row in fact.subjects]
+        )
+        for own in states.cpu().unflatten(0, (len(facts), -1)):
+            self.memory.absorb(own)
+        return replace(outcome, details=outcome.details | {"bases": len(self.memory.bases)})
+
+    def curves(self) -> dict[str, list[float]]:
+        importance, order = self.memory.importance.sort(descending=True, stable=True)
+        return {"importance": importance.tolist(), "closed_share": self.memory.shares()[order].tolist()}
+
+
+class ProjectionMemory(Part):
     """Orthonormal bases for the hidden states of the facts edited so far, each with its accumulated importance."""
 
-    def __init__(self, width: int, settings: Settings) -> None:
-        self.settings = settings
-        self.bases = torch.zeros(0, width, dtype=torch.float64, device="cpu")  # (k, d); a GPU gains nothing here
-        self.importance = self.bases.new_zeros(0)
+    def __init__(self, width: int, settings: Settings, device: torch.device) -> None:
+        self.width, self.settings, self.device = width, settings, device
+        self.reset()
+
+    def reset(self) -> None:
+        self.bases = torch.zeros(0, self.width, dtype=torch.float64, device="cpu")  # (k, d); a GPU gains nothing here
+        self.importance, self.saved = self.bases.new_zeros(0), 0
+
+    def projection(self) -> Projection:
+        """(6): takes out of a gradient its share along each basis."""
+        bases, shares = (value.to(self.device, torch.float32) for value in (self.bases, self.shares()))
+        return lambda gradients: gradients - ((gradients @ bases.T) * shares) @ bases
 
     def absorb(self, states: Tensor) -> None:
         """Take in one fact's hidden states: (contexts, d)."""
@@ -84,51 +124,19 @@ class Memory:
         top, bottom = curve(places.new_tensor([0.0, 1.0]))
         return self.settings.floor + (1 - self.settings.floor) * (curve(places) - bottom) / (top - bottom)
 
-
-class DipEdit(AlphaEdit[Settings]):
-    def start(self) -> None:
-        super().start()
-        self.memory = Memory(len(self.model.layout.matrix(self.layers[-1])), self.settings)
-        self.saved_bases = 0
-
-    def choose_prefixes(self) -> list[str]:
-        if not self.settings.diverse_contexts:
-            return super().choose_prefixes()
-        count = self.settings.prefixes
-        candidates = sample_prefixes(self.model, OPENINGS, count * CANDIDATES_PER_PREFIX, self.seed)
-        sound = [text for text in candidates if is_sound(text)]
-        return most_diverse(sound if len(sound) >= count else candidates, count)
-
-    def steering(self) -> Steer:
-        bases, shares = (
-            value.to(self.model.device, torch.float32) for value in (self.memory.bases, self.memory.shares())
-        )
-        return lambda gradients: gradients - ((gradients @ bases.T) * shares) @ bases  # (6)
-
-    def after_write(self, facts: Sequence[Rows]) -> dict[str, float]:
-        rows = [subject for fact in facts for subject in fact.subjects]
-        for states in last_outputs(self.model, self.layers[-1], rows).cpu().unflatten(0, (len(facts), -1)):
-            self.memory.absorb(states)
-        return {"bases": len(self.memory.bases)}
-
-    def curves(self) -> dict[str, list[float]]:
-        importance, order = self.memory.importance.sort(descending=True, stable=True)
-        return {"importance": importance.tolist(), "closed_share": self.memory.shares()[order].tolist()}
-
     def save(self) -> Saved:
-        saved = super().save()
-        memory = {
-            "memory.new_bases": self.memory.bases[self.saved_bases :],
-            "memory.importance": self.memory.importance,
-        }
-        self.saved_bases = len(self.memory.bases)
-        return Saved(saved.tensors | memory, saved.notes)
+        new, self.saved = self.bases[self.saved :], len(self.bases)
+        return Saved({"memory.new_bases": new, "memory.importance": self.importance}, {})
 
     def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        self.memory.bases = torch.cat([self.memory.bases, saved.tensors["memory.new_bases"]])
-        self.memory.importance = saved.tensors["memory.importance"]
-        self.saved_bases = len(self.memory.bases)
+        self.bases = torch.cat([self.bases, saved.tensors["memory.new_bases"]])
+        self.importance, self.saved = saved.tensors["memory.importance"], len(self.bases)
+
+
+def diverse_prefixes(model: Decoder, count: int, seed: int) -> list[str]:
+    candidates = sample_prefixes(model, count * CANDIDATES_PER_PREFIX, seed, OPENINGS)
+    sound = [text for text in candidates if is_sound(text)]
+    return most_diverse(sound if len(sound) >= count else candidates, count)
 
 
 def is_sound(text: str) -> bool:

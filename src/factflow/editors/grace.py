@@ -17,25 +17,26 @@ from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.parts import scales
 from factflow.editors.parts.codebook import Codebook
-from factflow.editors.parts.training import Course, Lesson
+from factflow.editors.parts.losses import AnswerLoss
 from factflow.editors.settings import LayerSettings, Matrix, bounded
-from factflow.models.reading import at_last_tokens
+from factflow.models.base import TrainingExample
 from factflow.models.routing import Routed
+from factflow.models.runners.base import Tap
 
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
     one_layer = True
-    matrix: Matrix = "down"
-    radius: float | None = bounded(None, gt=0)  # ε. None: from the length of the keys
-    steps: int = bounded(50, ge=1, le=10_000)
-    learning_rate: float = bounded(1.0, gt=0)
+    matrix: Matrix = "down"  # its input is the key, and its output is replaced
+    radius: float | None = bounded(None, gt=0)  # ε, of a new ball. None: from the length of the keys
+    steps: int = bounded(50, ge=1, le=10_000)  # of training a value
+    learning_rate: float = bounded(1.0, gt=0)  # Adam's
 
 
 class Grace(Editor[Settings]):
     def start(self) -> None:
         [self.layer] = self.settings.edited_layers
-        self.linear = self.model.layout.linear(self.layer, self.settings.matrix)
+        self.linear = self.model.architecture.linear(self.layer, self.settings.matrix)
         self.book = Codebook()
         self.values: dict[int, Tensor] = {}  # by ball
 
@@ -50,12 +51,12 @@ class Grace(Editor[Settings]):
         keys = self._keys([example.prompt for example in examples])
 
         # Facts that share a ball train its value in turn, so the nth of each ball is in the nth wave.
-        waves: dict[int, dict[int, Lesson]] = defaultdict(dict)
+        waves: dict[int, dict[int, TrainingExample]] = defaultdict(dict)
         turns: Counter[int] = Counter()
         for request, example, key in zip(requests, examples, keys, strict=True):
             ball, _ = self.book.insert(key, request.target, self.settings.radius)
             wave = waves[turns[ball]]
-            wave[ball] = Lesson(request, [(Routed.at_end(example.prompt, len(wave)), example.answer)])
+            wave[ball] = TrainingExample(request, [(Routed.at_end(example.prompt, len(wave)), example.answer)])
             turns[ball] += 1
 
         losses: list[float] = []
@@ -64,24 +65,24 @@ class Grace(Editor[Settings]):
         self._wrap()
         return Outcome(0.0, {"loss": fmean(losses), "entries": len(self.book)})
 
-    def _train(self, lessons: dict[int, Lesson], progress: Progress) -> list[float]:
-        """Each ball's value on its lesson, whose route is its place among them."""
-        width = len(self.model.layout.matrix(self.layer, self.settings.matrix))
-        for ball in lessons.keys() - self.values.keys():
+    def _train(self, examples: dict[int, TrainingExample], progress: Progress) -> list[float]:
+        """Each ball's value on its example, whose route is its place among them."""
+        width = len(self.model.architecture.matrix(self.layer, self.settings.matrix))
+        for ball in examples.keys() - self.values.keys():
             self.values[ball] = torch.rand(width, generator=self.draws(ball), device="cpu")
-        values = torch.stack([self.values[ball] for ball in lessons]).to(self.linear.weight.device).requires_grad_()
+        values = torch.stack([self.values[ball] for ball in examples]).to(self.linear.weight.device).requires_grad_()
         adam = torch.optim.Adam([values], lr=self.settings.learning_rate)  # elementwise, so each has its own moments
-        course = Course(self.model, list(lessons.values()), self.layer)
+        objective = AnswerLoss(self.model, list(examples.values()), self.layer)
         with self.model.branching({self.linear: lambda _, __, routes: values[routes]}):
             for step in range(1, self.settings.steps + 1):
-                marks = course.backward([values], dict.fromkeys(course.lessons, 1.0))
+                result = objective.backward([values], dict.fromkeys(objective.examples, 1.0))
                 adam.step()
                 progress(step / self.settings.steps)
-        self.values |= zip(lessons, values.detach().cpu(), strict=True)
-        return marks.losses
+        self.values |= zip(examples, values.detach().cpu(), strict=True)
+        return list(result.losses)
 
     def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
-        return at_last_tokens(self.model, prompts, lambda pack: self.model.around(self.linear, pack)[0]).cpu()
+        return self.model.at_last_token(Tap(self.linear, "input"), prompts).cpu()
 
     def _wrap(self) -> None:
         def router(prompts: Sequence[list[int]], _: Sequence[int]) -> list[Routed]:

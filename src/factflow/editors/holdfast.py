@@ -6,96 +6,104 @@ does, but with names in M. The search keeps the first small, by stepping along G
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from factflow.common.errors import FactflowError
-from factflow.common.progress import Progress
-from factflow.editors.base import Saved
-from factflow.editors.parts.contexts import Rows
-from factflow.editors.parts.live import Batch, FactTree, Target, in_batches
-from factflow.editors.parts.spreading import SpreadingEditor
-from factflow.editors.settings import Covariance, Moment, Need, WriteSettings, bounded
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
+from factflow.editors.base import Outcome, Part, Saved
+from factflow.editors.parts.contexts import Contexts
+from factflow.editors.parts.least_squares import LeastSquares, mean_keys
+from factflow.editors.parts.locate import LocateThenEdit, Target
+from factflow.editors.parts.losses import check_finite
+from factflow.editors.parts.solver import inverted
+from factflow.editors.settings import (
+    ContextSettings,
+    Covariance,
+    LayerSettings,
+    Moment,
+    Need,
+    bounded,
+    early_layers,
+)
+from factflow.models.runners.base import FactRows, SearchBatch
 from factflow.models.shape import Shape
+from factflow.models.tokens import Example, Tokens
 
 SEARCHED_CONTEXTS = 2  # the others serve only the keys, where they cost far less
 RIDGE = 0.01  # as a share of M's mean eigenvalue
 MARGIN, OVERSHOOT = 0.5, 1.3  # a step that aimed at the goal itself would always fall just short of it
+BARE_SHARE = 0.25  # of a fact's key
+HOLDS_ABOVE = 0.3  # the probability of an answer that has room to spare for later rounds
 
 
 @dataclass(frozen=True)
-class Settings(WriteSettings):
-    confidence: float = bounded(0.9, gt=0, lt=1)
-    steps: int = bounded(6, ge=1, le=10_000)
-    stride: float = bounded(0.25, gt=0)
+class Settings(ContextSettings, LayerSettings):
+    confidence: float = bounded(0.9, gt=0, lt=1)  # the probability of the whole answer at which a search stops
+    steps: int = bounded(6, ge=1, le=10_000)  # the most that a search takes
+    stride: float = bounded(0.25, gt=0)  # the longest step, as a share of the hidden state's norm
     # In G, where 1 is the mean eigenvalue of the text's part:
-    damping: float = bounded(0.3, ge=0.001)
-    memory_weight: float = bounded(3, ge=0, le=1000)
+    damping: float = bounded(0.3, ge=0.001)  # the multiple of I
+    memory_weight: float = bounded(3, ge=0, le=1000)  # the earlier facts' gradients
     # In M, where a fact's key counts 1, and per unit of the MLP's width:
-    text_weight: float = bounded(0.025, gt=0)
-    name_weight: float = bounded(0.1, ge=0)
+    text_weight: float = bounded(0.025, gt=0)  # the keys of ordinary text
+    name_weight: float = bounded(0.1, ge=0)  # the keys at the ends of names
+    # For facts with no subject, whose keys resemble each other:
+    retries: int = bounded(5, ge=0, le=20)  # how often one that does not hold is written again within a round
+    rehearsals: int = bounded(100, ge=0)  # how many earlier ones a round checks as well
+    emphasis: float = bounded(20, gt=0, le=100)  # their weight in the least squares, against 1 for other facts
+    sparing: float = bounded(2, ge=0, le=100)  # the weight of each of their other tokens, which are to stay as they are
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        return early_layers(depth)
 
     def needs(self) -> list[Need]:
         return [Covariance(layer, of) for of in get_args(Moment) for layer in self.edited_layers]
 
     def held_bytes(self, shape: Shape) -> int:
-        return super().held_bytes(shape) + 4 * 4 * len(self.edited_layers) * shape.width**2  # G, its parts and its root
+        return len(self.edited_layers) * (shape.write_bytes + 4 * 4 * shape.width**2)  # and G, its parts and its root
 
 
-class Holdfast(SpreadingEditor[Settings]):
-    bare_share = 0.25
-    text_gradients: Tensor  # (layers, d, d), once prepared
+class Holdfast(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        model, settings = self.model, self.settings
+        self.layers = settings.edited_layers
+        self.contexts = Contexts(model, settings, self.seed)
+        self.metric = GradientMetric(settings, partial(self.covariance, of="gradients"))
+        self.search, self.write = self._search, self._write
+        self.least_squares = LeastSquares(model, self.layers, self._inverse, protect=True)
+        self.rehearsal = Rehearsal(settings.rehearsals, self.draws)
 
-    def start(self) -> None:
-        super().start()
-        self.memory: Tensor | None = None  # Σ g gᵀ over the facts so far, each g of length 1: (layers, d, d)
-        self.gradients: list[Tensor] = []  # those since the last save, (facts, layers, d) for each write
-
-    def prepare(self) -> None:
-        super().prepare()
-        self.text_gradients = torch.stack([self._moment(layer, "gradients") for layer in self.layers])
-
-    def freedom(self, layer: int) -> Tensor:
-        held = self._moment(layer, "text").double().mul_(self.settings.text_weight)
-        held.add_(self._moment(layer, "names"), alpha=self.settings.name_weight).mul_(len(held))
-        held.diagonal().add_(RIDGE * held.diagonal().mean())
-        return torch.cholesky_inverse(torch.linalg.cholesky(held))
-
-    def metric(self) -> Tensor:
-        """G: (layers, d, d)"""
-        added = self.settings.damping * torch.eye(self.text_gradients.shape[1], device=self.model.device)
-        if self.memory is not None:
-            added = added + self.settings.memory_weight * self.memory / _mean_eigenvalues(self.memory).clamp(min=1e-9)
-        return self.text_gradients + _mean_eigenvalues(self.text_gradients) * added
-
-    def search(self, facts: Sequence[Rows], progress: Progress) -> list[Target]:
-        root, singular = torch.linalg.cholesky_ex(self.metric())
+    def _search(self, facts: Sequence[FactRows], progress: Progress) -> list[Target]:
+        root, singular = torch.linalg.cholesky_ex(self.metric.matrices)
         if singular.any():
             raise FactflowError("the gradients' covariance cannot be inverted. Raise damping, or lower memory_weight.")
-        trees = [FactTree(fact.in_first(SEARCHED_CONTEXTS)) for fact in facts]
-        return in_batches(self.model, trees, lambda batch, report: self._descend(batch, root, report), progress)
+        searched = []
+        for fact in facts:
+            examples = [with_stop(each, fact.request, self.model.tokens) for each in fact.examples[:SEARCHED_CONTEXTS]]
+            searched.append(FactRows(fact.request, examples, fact.subjects[:SEARCHED_CONTEXTS], kl_row=None))
+        return self.model.runner.search(searched, self.layers[0], partial(self._descend, root), progress)
 
-    def _descend(self, facts: Sequence[FactTree], root: Tensor, progress: Progress) -> list[Target]:
+    def _descend(self, root: Tensor, facts: Sequence[FactRows], batch: SearchBatch, progress: Progress) -> list[Target]:
         """Newton's method on the log-odds against the answer, which are near linear in δ. It needs no learning rate."""
-        model, settings = self.model, self.settings
-        batch = Batch.of(model, facts, self.layers[0])
-        starts = batch.start
+        settings, starts = self.settings, batch.start
         strides = settings.stride * starts.norm(dim=1)
-        lengths = starts.new_tensor([fact.answer_length for fact in facts])
+        lengths = starts.new_tensor([fmean(len(example.answer) for example in fact.examples) for fact in facts])
         deltas = starts.new_zeros(len(facts), len(self.layers), starts.shape[1])
         losses, steps = starts.new_zeros(2, len(facts))
-        active = torch.arange(len(facts), device=model.device)
+        active = torch.arange(len(facts), device=starts.device)
 
         for step in range(1, settings.steps + 1):
             delta = deltas[active].requires_grad_()
-            nll, _ = batch.predict(model, dict(zip(self.layers, delta.unbind(1), strict=True)), kl=False)
-            if not nll.isfinite().all():
-                request = facts[int(active[~nll.isfinite()][0])].request
-                raise FactflowError(f"the loss is not finite for {request}. Lower stride, or leave it out.")
+            nll, _ = batch.predict(dict(zip(self.layers, delta.unbind(1), strict=True)))
+            check_finite(nll, [facts[number].request for number in active.tolist()], "Lower stride")
             losses[active], steps[active] = nll.detach(), step
             surprise = (lengths[active] * nll).clamp(min=1e-6)  # −log p of the whole answer
             against = surprise + torch.log(-torch.expm1(-surprise))  # log((1 − p) / p)
@@ -109,43 +117,153 @@ class Holdfast(SpreadingEditor[Settings]):
             sizes = torch.minimum(newton, strides[active] / direction.norm(dim=(1, 2))).nan_to_num(posinf=0)
             deltas[active[going]] -= (sizes[:, None, None] * direction)[going]
             if not going.all():
-                active, batch = active[going], batch.rows(going)
+                active, batch = active[going], batch.keep(going)
             progress(step / settings.steps)
         return list(map(Target, starts, deltas, losses.tolist(), steps.int().tolist()))
 
-    def fact_keys(self, layer: int, facts: Sequence[Rows]) -> Tensor:
-        with self.model.fast():  # or they would take as long as the search
-            return super().fact_keys(layer, facts)
+    def _inverse(self, layer: int) -> Tensor:
+        """M⁻¹, before any fact has joined M."""
+        held = self.settings.text_weight * self.covariance(layer).double()
+        held.add_(self.covariance(layer, "names"), alpha=self.settings.name_weight).mul_(len(held))
+        held.diagonal().add_(RIDGE * held.diagonal().mean())
+        return inverted(held, layer)
 
-    def residuals(self, layer: int, facts: Sequence[Rows], targets: Sequence[Target]) -> Tensor:
-        return torch.stack([target.delta[self.layers.index(layer)] for target in targets])
+    def _write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
+        """Each layer adds its own δ at the fact's key. The key then joins M, and the fact's gradient joins G."""
+        deltas = torch.stack([target.delta for target in targets])  # (facts, layers, d)
+        weights = deltas.new_tensor(
+            [[1 if each.request.has_subject else self.settings.emphasis**0.5] for each in facts]
+        )
 
-    def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
-        update_norm = super().write(facts, targets)
-        # Every step was along G⁻¹ g, so G δ is the sum of a fact's gradients, each weighed by its step.
-        gradients = torch.einsum("lde,nle->nld", self.metric(), torch.stack([target.delta for target in targets]))
-        self.gradients.append(torch.nn.functional.normalize(gradients, dim=2).contiguous())
-        self._remember(self.gradients[-1])
+        def equations(layer: int) -> tuple[Tensor, Tensor]:
+            with self.model.fast():  # or the keys would take as long as the search
+                keys = mean_keys(self.model, layer, facts, BARE_SHARE)
+            return weights * keys, weights * deltas[:, self.layers.index(layer)]
+
+        update_norm = self.least_squares.solve([fact.request for fact in facts], equations)
+        self.metric.remember(deltas)
         return update_norm
 
-    def _remember(self, gradients: Tensor) -> None:
-        added = torch.einsum("nld,nle->lde", gradients, gradients)
-        self.memory = added if self.memory is None else self.memory + added
+    # The rest is for facts with no subject, as in a user's table.
+
+    def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
+        checked = self.rehearsal.to_check([fact.request for fact in facts]) if self.settings.retries else []
+        before = self.edited_weights() if checked else {}
+        self._spare([fact for fact in facts if not fact.request.has_subject])
+        outcome = super().write_round(facts, targets)
+        for _ in range(self.settings.retries):
+            if not (failed := self._failing(checked)):
+                break
+            self.write(*self.search_round(failed[: 2 * len(facts)], silent))  # a bound, where a model has no room left
+        return replace(outcome, update_norm=self.moved_since(before)) if checked else outcome
+
+    def _spare(self, facts: Sequence[FactRows]) -> None:
+        """Protect their other tokens. These recur from fact to fact, and no search expects a write to move them."""
+        inputs = [with_stop(fact.examples[0], fact.request, self.model.tokens).inputs for fact in facts]
+        rows = {tuple(row[: end + 1]) for row in inputs for end in range(len(row))}
+        rows -= {tuple(fact.subjects[0]) for fact in facts}
+        for layer in self.layers if rows and self.settings.sparing else ():
+            keys = self.model.last_keys(layer, sorted(map(list, rows))).cpu()
+            self.least_squares.spare(layer, self.settings.sparing**0.5 * keys)
+
+    def _failing(self, requests: Sequence[Request]) -> list[Request]:
+        """Facts are searched apart, and may disturb each other."""
+        tokens = self.model.tokens
+        scores = self.model.score(
+            [with_stop(tokens.example(each.prompt, each.target, each), each, tokens) for each in requests]
+        )
+        holds = (score.correct and score.logprob > math.log(HOLDS_ABOVE) for score in scores)
+        return [request for request, held in zip(requests, holds, strict=True) if not held]
+
+
+class GradientMetric(Part):
+    """G for each layer, (layers, d, d): the gradients of ordinary text, those of the facts so far, and damping."""
+
+    def __init__(self, settings: Settings, covariance: Callable[[int], Tensor]) -> None:
+        self.settings, self.covariance = settings, covariance
+        self.text = torch.zeros(0, 0, 0, device="cpu")  # until prepared, which using an edited model does not need
+        self.reset()
+
+    def prepare(self) -> dict[str, Any]:
+        self.text = torch.stack([self.covariance(layer) for layer in self.settings.edited_layers])
+        self.reset()
+        return {}
+
+    def reset(self) -> None:
+        self.memory = torch.zeros_like(self.text)  # Σ g gᵀ over the facts so far, each g of length 1
+        self.unsaved: list[Tensor] = []  # those g, (facts, layers, d) for each write
+        self._update()
+
+    def remember(self, deltas: Tensor) -> None:
+        """Every step was along G⁻¹ g, so G δ is the sum of a fact's gradients, each weighed by its step."""
+        gradients = torch.einsum("lde,nle->nld", self.matrices, deltas)
+        self.unsaved.append(torch.nn.functional.normalize(gradients, dim=2).contiguous())
+        self._add(self.unsaved[-1])
+        self._update()
+
+    def _add(self, gradients: Tensor) -> None:
+        self.memory += torch.einsum("nld,nle->lde", gradients, gradients)
+
+    def _update(self) -> None:
+        added = self.settings.damping * torch.eye(self.text.shape[1], device=self.text.device)
+        added = added + self.settings.memory_weight * self.memory / _mean_eigenvalues(self.memory).clamp(min=1e-9)
+        self.matrices = self.text + _mean_eigenvalues(self.text) * added
 
     def save(self) -> Saved:
-        saved = super().save()
-        if self.gradients:
-            saved.tensors["gradients"], self.gradients = torch.cat(self.gradients), []
-        return saved
+        gradients, self.unsaved = self.unsaved, []
+        return Saved({"gradients": torch.cat(gradients)}, {})
 
     def restore(self, saved: Saved) -> None:
-        super().restore(saved)
-        if self.writers and "gradients" in saved.tensors:
+        if len(self.text):
             for gradients in saved.tensors["gradients"].split(saved.notes["round_sizes"]):
-                self._remember(gradients.to(self.model.device, copy=True))
+                self._add(gradients.to(self.text.device, copy=True))
+            self._update()
 
-    def _moment(self, layer: int, of: Moment) -> Tensor:
-        return self.supply(Covariance(layer, of))["covariance"].to(self.model.device)
+
+class Rehearsal(Part):
+    """The facts with no subject that still stand, of which each round checks a sample."""
+
+    def __init__(self, count: int, draws: Callable[..., torch.Generator]) -> None:
+        self.count, self.draws = count, draws
+        self.reset()
+
+    def reset(self) -> None:
+        self.watched: dict[str, Request] = {}  # by their questions
+        self.unsaved: list[Request] = []  # what changed that since the last save
+
+    def to_check(self, requests: Sequence[Request]) -> list[Request]:
+        """Those of a round's facts that have no subject, and a sample of the earlier ones."""
+        questions = {request.question for request in requests}
+        earlier = [request for question, request in self.watched.items() if question not in questions]
+        order = torch.randperm(len(earlier), generator=self.draws("rehearsal", *sorted(questions)), device="cpu")
+        self.unsaved += [replace(each, origin="") for each in requests if self._watch(each)]
+        rehearsed = [earlier[number] for number in order[: self.count].tolist()]
+        return [request for request in requests if not request.has_subject] + rehearsed
+
+    def _watch(self, request: Request) -> bool:
+        """Returns whether anything changed. A fact with a subject is not watched, but may replace one that is."""
+        replaced = self.watched.pop(request.question, None)
+        if not request.has_subject:
+            self.watched[request.question] = request
+        return bool(replaced) or not request.has_subject
+
+    def save(self) -> Saved:
+        changed, self.unsaved = self.unsaved, []
+        return Saved({}, {"watched": list(map(asdict, changed))})
+
+    def restore(self, saved: Saved) -> None:
+        for fields in saved.notes["watched"]:
+            self._watch(Request(**fields))
+
+
+def with_stop(example: Example, request: Request, tokens: Tokens) -> Example:
+    """With no subject, a last word in pieces is taught a stop. Or the model runs on, as in `Pier 99` for `Pier 9`."""
+    if request.has_subject or tokens.continuation(example.inputs, example.answer[-1:]).startswith(" "):
+        return example
+    end = tokens.ending(example)
+    return Example(
+        example.prompt, example.answer + (tokens.plain("a.")[-1:] if end and not tokens.format.is_chat else end)
+    )
 
 
 def _mean_eigenvalues(matrices: Tensor) -> Tensor:

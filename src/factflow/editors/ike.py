@@ -29,8 +29,8 @@ QUERIES = 1024  # retrieved at a time
 
 @dataclass(frozen=True)
 class Settings(EditorSettings):
-    demonstrations: int = bounded(32, ge=0, le=1000)
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    demonstrations: int = bounded(32, ge=0, le=1000)  # before each query, as far as the context has room
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # finds the nearest edit and demonstrations
 
     def needs(self) -> list[Need]:
         return [TrainingFacts(), SentenceEncoder(self.encoder)]

@@ -21,10 +21,13 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from factflow.common.errors import FactflowError
+from factflow.common.progress import Progress, silent
 from factflow.data.cases import Fact, Request
-from factflow.editors.parts.hypernetwork import Hypernetwork, HypernetworkEditor, drift
-from factflow.editors.settings import HypernetworkSettings, bounded
-from factflow.editors.trained import FactPool, TrainingFact
+from factflow.editors.base import Outcome
+from factflow.editors.changes import Dense
+from factflow.editors.parts.hypernetwork import EditedMaps, drift, write_with
+from factflow.editors.settings import HypernetworkSettings, LayerSettings, TrainedSettings, bounded
+from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import Model, answer_losses, answered
 from factflow.models.gradients import Factors
 from factflow.models.shape import Shape
@@ -46,17 +49,17 @@ MARGINS = {
 
 
 @dataclass(frozen=True)
-class Settings(HypernetworkSettings):
-    learning_rate: float = bounded(3e-4, gt=0)
-    edits_per_step: int = bounded(1, ge=1, le=10_000)
+class Settings(HypernetworkSettings, TrainedSettings, LayerSettings):
+    learning_rate: float = bounded(3e-4, gt=0)  # of the network
+    edits_per_step: int = bounded(1, ge=1, le=10_000)  # each tried alone
     others: int = bounded(63, ge=1, le=10_000)  # the inputs on which each edit is constrained
-    paraphrases: bool = False
+    paraphrases: bool = False  # whether training also asks for the new answer on a paraphrase
     start_step: float = bounded(0, ge=0)  # ours, for short training: start as gradient descent at this rate
-    constraint: Literal["kl", "l2"] = "kl"
-    margin: float | None = bounded(None, gt=0)  # None: the paper's for the kind of model
-    least_margin: float | None = bounded(None, gt=0)  # None: likewise
-    multiplier_learning_rate: float = bounded(0.1, ge=0)
-    label_smoothing: float | None = bounded(None, ge=0, le=1)  # None: likewise
+    constraint: Literal["kl", "l2"] = "kl"  # on the predictions for those inputs, or on the size of the change
+    margin: float | None = bounded(None, gt=0)  # on the constraint, at first. None: the paper's for the model
+    least_margin: float | None = bounded(None, gt=0)  # to which it is tightened. None: likewise
+    multiplier_learning_rate: float = bounded(0.1, ge=0)  # of μ
+    label_smoothing: float | None = bounded(None, ge=0, le=1)  # of the new answer's loss. None: likewise
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth)
@@ -75,12 +78,24 @@ class Settings(HypernetworkSettings):
         return len(self.edited_layers) * 10 * HIDDEN * (CONDITION + 2 * (shape.width + shape.mlp_width))
 
 
-class Gates(Hypernetwork[Settings]):
+class KnowledgeEditor(TrainedEditor[Settings, "Gates"]):
+    def compose(self) -> None:
+        self.changes = Dense(self.model.weights)
+
+    def build(self) -> "Gates":
+        return Gates(self.model, self.settings)
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        return write_with(self.network, self.changes, requests, self.settings.loops, progress)
+
+
+class Gates(EditorNetwork[Settings]):
     margin: Tensor
     slots: Tensor
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
+        self.maps = EditedMaps(model, settings)
         vocabulary, width = model.network.get_input_embeddings().weight.shape
         # A trainable copy of the embeddings, held as the change to those rows that training reaches. Slot 0 stays zero.
         self.register_buffer("slots", torch.zeros(vocabulary, dtype=torch.long))
@@ -91,7 +106,7 @@ class Gates(Hypernetwork[Settings]):
             nn.Sequential(
                 weight_norm(nn.Linear(CONDITION, HIDDEN)), nn.Tanh(), weight_norm(nn.Linear(HIDDEN, 2 * sum(shape) + 1))
             )
-            for shape in self.shapes.values()
+            for shape in self.maps.shapes.values()
         )
         self.multiplier = nn.Parameter(torch.ones(()))  # μ
         self.register_buffer("margin", torch.tensor(settings.margin, dtype=torch.float32))
@@ -118,7 +133,7 @@ class Gates(Hypernetwork[Settings]):
         condition = self.condition(torch.cat(list(ends), -1)).tanh()[:, None]  # (facts, 1, CONDITION)
 
         changes = {}
-        for head, (name, (d_out, d_in)) in zip(self.heads, self.shapes.items(), strict=True):
+        for head, (name, (d_out, d_in)) in zip(self.heads, self.maps.shapes.items(), strict=True):
             a, c, b, e, eta = head(condition).split([d_out, d_out, d_in, d_in, 1], -1)
             if step := self.settings.start_step:  # sigmoid(η) starts near 1/2, and softmax(a) near 1 / d_out
                 b = (b - 1) * 2 * d_out * step
@@ -137,6 +152,7 @@ class Gates(Hypernetwork[Settings]):
                 "paraphrases is true, but no training fact has one. Name other facts, or give train a back_translation."
             )
         super().begin(training, validation)
+        self.maps.expect(self.pool.items + self.held_out.items)
         seen = sorted({token for fact in self.pool.items for token in self._text(fact.request, fact.before)})
         self.slots[seen] = torch.arange(1, len(seen) + 1, device=self.slots.device)
         self.moved.data = self.moved.new_zeros(len(seen) + 1, self.moved.shape[1])
@@ -155,19 +171,19 @@ class Gates(Hypernetwork[Settings]):
 
     def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         settings, validating = self.settings, pool is self.held_out
-        changes = self._gated([self._text(fact.request, fact.before) for fact in batch], self.gradients(batch))
+        changes = self._gated([self._text(fact.request, fact.before) for fact in batch], self.maps.gradients(batch))
         ways = 2 if settings.paraphrases else 1
         asked = [each for fact in batch for each in (fact.edit, draws.choice(fact.paraphrases or [fact.edit]))[:ways]]
-        logits = self.logits_with(changes, asked)
+        logits = self.maps.logits_with(changes, asked)
         right = answered(logits, asked)
         figures = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
 
         if settings.constraint == "kl" or validating:
             others = pool.others(batch, settings.others, draws)
             with torch.no_grad():
-                before = self.read(others).repeat(len(batch), 1)
+                before = self.maps.read(others).repeat(len(batch), 1)
             every = others * len(batch)
-            constraint, figures["retain"] = drift(before, self.logits_with(changes, every), every)
+            constraint, figures["retain"] = drift(before, self.maps.logits_with(changes, every), every)
         if settings.constraint == "l2":
             constraint = torch.stack([root_mean_square(*factors) for factors in changes.values()]).mean()
         figures["constraint"] = constraint.item()
@@ -192,8 +208,3 @@ def root_mean_square(left: Tensor, right: Tensor) -> Tensor:
     """Of the entries of each fact's leftᵀ right."""
     squares = ((left @ left.mT) * (right @ right.mT)).sum((1, 2))
     return (squares.clamp(min=1e-30) / (left.shape[-1] * right.shape[-1])).sqrt()
-
-
-class KnowledgeEditor(HypernetworkEditor[Settings]):
-    def build(self) -> Gates:
-        return Gates(self.model, self.settings)

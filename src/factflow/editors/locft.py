@@ -6,40 +6,34 @@ The reference code runs once on a whole set. A round here does just that on all 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-import torch
-
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
-from factflow.editors.base import Outcome, Saved
-from factflow.editors.changes import norm
-from factflow.editors.ft import FineTune
-from factflow.editors.parts.training import Lesson
-from factflow.editors.settings import TuningSettings
-from factflow.models.tokens import Example
+from factflow.editors.base import AnyModelEditor, Outcome, Saved
+from factflow.editors.changes import Dense, norm
+from factflow.editors.parts.tuning import fine_tune
+from factflow.editors.settings import LayerSettings, TuningSettings
 
 
 @dataclass(frozen=True)
-class Settings(TuningSettings):
+class Settings(TuningSettings, LayerSettings):
     pass
 
 
-class LocFT(FineTune[Settings]):
+class LocFT(AnyModelEditor[Settings]):
+    def compose(self) -> None:
+        self.changes = Dense(self.model.weights)
+
     def start(self) -> None:
-        super().start()
         self.requests: list[Request] = []
         self.saved = 0
-
-    def ending(self, example: Example) -> list[int]:
-        return self.model.tokens.ending(example)
-
-    def order(self, lessons: Sequence[Lesson], epoch: int) -> list[Lesson]:
-        return [lessons[n] for n in torch.randperm(len(lessons), generator=self.draws(epoch), device="cpu").tolist()]
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         self.requests += requests
         latest = {request.question: request for request in self.requests}  # or two answers would pull at one prompt
         self.model.undo()
-        totals, details = self.train(list(latest.values()), progress)
+        totals, details = fine_tune(
+            self.model, self.settings, list(latest.values()), progress, with_end_token=True, shuffle=self.draws
+        )
         update_norm = norm([total - self.changes.totals.get(name, 0) for name, total in totals.items()])
         for name, total in totals.items():
             self.changes.set(name, total)
@@ -47,7 +41,7 @@ class LocFT(FineTune[Settings]):
 
     def save(self) -> Saved:
         new, self.saved = self.requests[self.saved :], len(self.requests)
-        return Saved(super().save().tensors, {"requests": list(map(astuple, new))})
+        return super().save() | Saved({}, {"requests": list(map(astuple, new))})
 
     def restore(self, saved: Saved) -> None:
         super().restore(saved)

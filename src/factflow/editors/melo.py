@@ -19,10 +19,11 @@ from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.parts import scales
 from factflow.editors.parts.codebook import MARGIN, SAME_KEY, Codebook
-from factflow.editors.parts.training import Course, Lesson
+from factflow.editors.parts.losses import AnswerLoss
 from factflow.editors.settings import LayerSettings, Matrix, bounded, within
-from factflow.models.reading import at_last_tokens
+from factflow.models.base import TrainingExample
 from factflow.models.routing import Branch, Routed
+from factflow.models.runners.base import Tap
 from factflow.models.shape import Shape
 
 HALVING_STEPS = 20
@@ -30,14 +31,14 @@ HALVING_STEPS = 20
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
-    key_layer: int | None = bounded(None, ge=0)  # None: the one before `layers`
-    matrix: Matrix = "up"
-    radius: float | None = bounded(None, gt=0)  # ε. None: from the length of the keys
-    rank: int = bounded(2, ge=1, le=1024)
-    facts_per_block: int = bounded(4, ge=1)
+    key_layer: int | None = bounded(None, ge=0)  # the block whose map gives the key. None: the one before `layers`
+    matrix: Matrix = "up"  # the map that is adapted, and whose output is the key
+    radius: float | None = bounded(None, gt=0)  # ε, of a new cluster. None: from the length of the keys
+    rank: int = bounded(2, ge=1, le=1024)  # of a LoRA block
+    facts_per_block: int = bounded(4, ge=1)  # in the order of the round
     gain: float = bounded(350, gt=0)  # M: the reference code scales by its number of blocks. Ours has no limit
-    steps: int = bounded(50, ge=1, le=10_000)
-    learning_rate: float = bounded(1e-3, gt=0)
+    steps: int = bounded(50, ge=1, le=10_000)  # of training a block
+    learning_rate: float = bounded(1e-3, gt=0)  # Adam's, halved every 20 steps
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth * 3 // 4, min(depth * 3 // 4 + 2, depth))
@@ -100,9 +101,10 @@ class Index:
 
 class Melo(Editor[Settings]):
     def start(self) -> None:
-        layout, matrix = self.model.layout, self.settings.matrix
+        architecture, matrix = self.model.architecture, self.settings.matrix
         self.linears = {
-            layout.name(layer, matrix): layout.linear(layer, matrix) for layer in self.settings.edited_layers
+            architecture.name(layer, matrix): architecture.linear(layer, matrix)
+            for layer in self.settings.edited_layers
         }
         self.index = Index()
         self.blocks: dict[str, Tensor] = {}  # for each weight, NAME.a (blocks, d_in, r) and NAME.b (blocks, r, d_out)
@@ -120,16 +122,16 @@ class Melo(Editor[Settings]):
         examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
         shares = {}  # a block's loss is the mean over its facts
         for number, (request, example) in enumerate(zip(requests, examples, strict=True)):
-            lesson = Lesson(request, [(Routed.whole(example.prompt, number // size), example.answer)])
-            shares[lesson] = 1 / min(size, len(requests) - number // size * size)
+            rows = [(Routed.whole(example.prompt, number // size), example.answer)]
+            shares[TrainingExample(request, rows)] = 1 / min(size, len(requests) - number // size * size)
 
         new = self._new_blocks(-(-len(requests) // size))
         adam = torch.optim.Adam(new.values(), lr=settings.learning_rate)
         halving = torch.optim.lr_scheduler.StepLR(adam, HALVING_STEPS, gamma=0.5)
-        course = Course(self.model, list(shares), settings.edited_layers[0])
+        objective = AnswerLoss(self.model, list(shares), settings.edited_layers[0])
         with self.model.branching(self._branches(new)):
             for step in range(1, settings.steps + 1):
-                marks = course.backward(list(new.values()), shares)
+                result = objective.backward(list(new.values()), shares)
                 adam.step()
                 halving.step()
                 progress(step / settings.steps)
@@ -138,12 +140,12 @@ class Melo(Editor[Settings]):
         for number, (request, key) in enumerate(zip(requests, keys, strict=True)):
             self.index.insert(key, request.target, self.count + number // size, settings.radius)
         self._take(new)
-        return Outcome(0.0, {"loss": fmean(marks.losses), "blocks": self.count, "entries": len(self.index.book)})
+        return Outcome(0.0, {"loss": fmean(result.losses), "blocks": self.count, "entries": len(self.index.book)})
 
     def _new_blocks(self, count: int) -> dict[str, Tensor]:
         rank, found = self.settings.rank, {}
         for layer, (name, linear) in zip(self.settings.edited_layers, self.linears.items(), strict=True):
-            d_out, d_in = self.model.layout.matrix(layer, self.settings.matrix).shape
+            d_out, d_in = self.model.architecture.matrix(layer, self.settings.matrix).shape
             draws = [self.draws(layer, self.count + block) for block in range(count)]
             uniform = torch.stack([torch.rand(d_in, rank, generator=each, device="cpu") for each in draws])
             found[f"{name}.a"] = ((2 * uniform - 1) / (self.settings.gain * rank) ** 0.5).to(linear.weight.device)
@@ -159,8 +161,8 @@ class Melo(Editor[Settings]):
 
     def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
         assert self.settings.key_layer is not None, "give key_layer, or call fitted() first"
-        linear = self.model.layout.linear(self.settings.key_layer, self.settings.matrix)
-        return at_last_tokens(self.model, prompts, lambda pack: self.model.around(linear, pack)[1]).cpu()
+        linear = self.model.architecture.linear(self.settings.key_layer, self.settings.matrix)
+        return self.model.at_last_token(Tap(linear, "output"), prompts).cpu()
 
     def _take(self, tensors: dict[str, Tensor]) -> None:
         """Add the trained blocks among these, and wrap the model in all that there are."""

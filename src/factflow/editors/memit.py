@@ -4,28 +4,41 @@ With `protect`, the K Kᵀ of earlier rounds is added inside the inverse.
 """
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 from torch import Tensor
 
+from factflow.editors.parts.contexts import Contexts
+from factflow.editors.parts.least_squares import LeastSquares
+from factflow.editors.parts.locate import LocateThenEdit
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.parts.spreading import SpreadingEditor
-from factflow.editors.settings import MemitSettings
-
-S = TypeVar("S", bound=MemitSettings)
+from factflow.editors.parts.solver import inverted
+from factflow.editors.settings import (
+    ContextSettings,
+    CovarianceSettings,
+    LayerSettings,
+    SearchSettings,
+)
 
 
 @dataclass(frozen=True)
-class Settings(MemitSettings):
+class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
     pass
 
 
-class Memit(AdamSearch[S], SpreadingEditor[S]):
-    def protects_earlier_edits(self) -> bool:
-        return self.settings.protect
+class Memit(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        self.contexts = Contexts(self.model, self.settings, self.seed)
+        self.search = AdamSearch(self.model, self.settings)
+        self.write = covariance_write(self, self.settings)
 
-    def freedom(self, layer: int) -> Tensor:
-        inverse = self.inverse_covariance(layer)
-        if self.settings.covariance_weight is None:
-            self.derived["covariance_weight"] = len(inverse)
-        return inverse.div_(self.settings.covariance_weight or len(inverse))
+
+def covariance_write(editor: LocateThenEdit[Any], settings: CovarianceSettings) -> LeastSquares:
+    def inverse(layer: int) -> Tensor:
+        """(λC)⁻¹"""
+        found = inverted(editor.covariance(layer), layer)
+        if settings.covariance_weight is None:
+            editor.derived["covariance_weight"] = len(found)
+        return found.div_(settings.covariance_weight or len(found))
+
+    return LeastSquares(editor.model, settings.edited_layers, inverse, settings.protect)

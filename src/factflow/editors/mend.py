@@ -17,10 +17,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from factflow.common.progress import Progress, silent
 from factflow.data.cases import Fact, Request
-from factflow.editors.parts.hypernetwork import Hypernetwork, HypernetworkEditor, drift
-from factflow.editors.settings import HypernetworkSettings, bounded
-from factflow.editors.trained import FactPool, TrainingFact
+from factflow.editors.base import Outcome
+from factflow.editors.changes import Dense
+from factflow.editors.parts.hypernetwork import EditedMaps, drift, write_with
+from factflow.editors.settings import HypernetworkSettings, LayerSettings, TrainedSettings, bounded
+from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import Model, answer_losses, answered
 from factflow.models.gradients import Factors
 from factflow.models.shape import Shape
@@ -32,12 +35,12 @@ FIRST_BATCHES = 10  # set the statistics before the first step
 
 
 @dataclass(frozen=True)
-class Settings(HypernetworkSettings):
-    matrices: Literal["block", "mlp", "mlp_output"] = "mlp"
-    learning_rate: float = bounded(1e-6, gt=0)
-    rank: int = bounded(1920, ge=1, le=100_000)
+class Settings(HypernetworkSettings, TrainedSettings, LayerSettings):
+    matrices: Literal["block", "mlp", "mlp_output"] = "mlp"  # those of `layers` that are edited
+    learning_rate: float = bounded(1e-6, gt=0)  # of the network
+    rank: int = bounded(1920, ge=1, le=100_000)  # of U V
     step: float = 1e-4  # η at the start
-    step_learning_rate: float = bounded(1e-4, ge=0)
+    step_learning_rate: float = bounded(1e-4, ge=0)  # of η
     edit_weight: float = bounded(0.1, gt=0)  # against 1 for the divergence on an unrelated prompt
 
     def usual_layers(self, depth: int) -> Sequence[int]:
@@ -45,6 +48,17 @@ class Settings(HypernetworkSettings):
 
     def network_floats(self, shape: Shape) -> int:
         return 2 * BLOCKS * 2 * self.rank * (shape.width + shape.mlp_width)
+
+
+class Mend(TrainedEditor[Settings, "Transform"]):
+    def compose(self) -> None:
+        self.changes = Dense(self.model.weights)
+
+    def build(self) -> "Transform":
+        return Transform(self.model, self.settings)
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        return write_with(self.network, self.changes, requests, self.settings.loops, progress)
 
 
 class Shared(nn.Module):
@@ -59,26 +73,27 @@ class Shared(nn.Module):
         return nn.functional.linear(rows @ self.down.T, self.up, self.bias)
 
 
-class Transform(Hypernetwork[Settings]):
+class Transform(EditorNetwork[Settings]):
     clip = 100
 
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__(model, settings)
-        self.shape_names = {name: "{}x{}".format(*shape) for name, shape in self.shapes.items()}
+        self.maps = EditedMaps(model, settings)
+        self.shape_names = {name: "{}x{}".format(*shape) for name, shape in self.maps.shapes.items()}
         self.shared = nn.ModuleDict()
-        for name, shape in self.shapes.items():
+        for name, shape in self.maps.shapes.items():
             if (key := self.shape_names[name]) not in self.shared:
                 self.shared[key] = nn.ModuleList(Shared(sum(shape), settings.rank) for _ in range(BLOCKS))
                 # Each feature's count, sum and sum of squares.
                 self.register_buffer(f"sums_{key}", torch.zeros(3, sum(shape), dtype=torch.float64))
-        self.scales = nn.ParameterList(torch.ones(BLOCKS, sum(shape)) for shape in self.shapes.values())
-        self.shifts = nn.ParameterList(torch.zeros(BLOCKS, sum(shape)) for shape in self.shapes.values())
-        self.steps = nn.Parameter(torch.full([len(self.shapes)], settings.step))
+        self.scales = nn.ParameterList(torch.ones(BLOCKS, sum(shape)) for shape in self.maps.shapes.values())
+        self.shifts = nn.ParameterList(torch.zeros(BLOCKS, sum(shape)) for shape in self.maps.shapes.values())
+        self.steps = nn.Parameter(torch.full([len(self.maps.shapes)], settings.step))
         self.to(model.device)
 
     def changes(self, requests: Sequence[Request], examples: Sequence[Example], gradients: Factors) -> Factors:
         changes = {}
-        for number, (name, shape) in enumerate(self.shapes.items()):
+        for number, (name, shape) in enumerate(self.maps.shapes.items()):
             joined, key = torch.cat(gradients[name], -1), self.shape_names[name]
             counts = joined.any(-1)
             count, total, squares = self.get_buffer(f"sums_{key}")
@@ -104,8 +119,9 @@ class Transform(Hypernetwork[Settings]):
 
     def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
         super().begin(training, validation)
+        self.maps.expect(self.pool.items + self.held_out.items)
         for number in range(FIRST_BATCHES):
-            self.observe(self.gradients(self.pool.draw(self.settings.edits_per_step, Random(number))))
+            self.observe(self.maps.gradients(self.pool.draw(self.settings.edits_per_step, Random(number))))
 
     def optimizer(self) -> torch.optim.Optimizer:
         others = [parameter for parameter in self.parameters() if parameter is not self.steps]
@@ -116,23 +132,18 @@ class Transform(Hypernetwork[Settings]):
         return torch.optim.Adam(groups, self.settings.learning_rate, fused=True)
 
     def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
-        gradients, edits = self.gradients(batch), [fact.edit for fact in batch]
+        gradients, edits = self.maps.gradients(batch), [fact.edit for fact in batch]
         if pool is self.pool:
             self.observe(gradients)
         changes = self.changes([fact.request for fact in batch], edits, gradients)
         reworded = [fact.wording(draws) for fact in batch]
         unrelated = [pool.unrelated(fact, draws) for fact in batch]
         with torch.no_grad():
-            before = self.read(unrelated)
-        logits = self.logits_with(changes, reworded)
-        divergence, retain = drift(before, self.logits_with(changes, unrelated), unrelated)
+            before = self.maps.read(unrelated)
+        logits = self.maps.logits_with(changes, reworded)
+        divergence, retain = drift(before, self.maps.logits_with(changes, unrelated), unrelated)
         figures = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
         return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, figures
 
     def assess(self, figures: Metrics) -> Metrics:
         return {"merit": -figures["loss"]}
-
-
-class Mend(HypernetworkEditor[Settings]):
-    def build(self) -> Transform:
-        return Transform(self.model, self.settings)

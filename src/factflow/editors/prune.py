@@ -4,53 +4,63 @@ With s the largest singular value of the original matrix, each Ïƒ > s of D = W â
 on from the unrestrained weights, so the model that a round leaves is what PRUNE gives if that round is the last.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from factflow.common.progress import Progress, silent
+from factflow.common.progress import Progress
 from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
-from factflow.editors.changes import norm
-from factflow.editors.memit import Memit
-from factflow.editors.settings import MemitSettings
+from factflow.editors.memit import covariance_write
+from factflow.editors.parts.contexts import Contexts
+from factflow.editors.parts.locate import LocateThenEdit, Target
+from factflow.editors.parts.search import AdamSearch
+from factflow.editors.settings import (
+    ContextSettings,
+    CovarianceSettings,
+    LayerSettings,
+    SearchSettings,
+)
+from factflow.models.runners.base import FactRows
 from factflow.models.shape import Shape
 
 
 @dataclass(frozen=True)
-class Settings(MemitSettings):
+class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
     doubling: bool = False  # W0 + D + D', as in AlphaEdit's script, where the authors' code has W0 + D'
 
     def held_bytes(self, shape: Shape) -> int:
         return super().held_bytes(shape) + 2 * len(self.edited_layers) * shape.matrix_bytes
 
 
-class Prune(Memit[Settings]):
+class Prune(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        self.contexts = Contexts(self.model, self.settings, self.seed)
+        self.search = AdamSearch(self.model, self.settings)
+        self.write = covariance_write(self, self.settings)
+
     def start(self) -> None:
-        super().start()
         self.unrestrained: dict[str, Tensor] = {}
 
     @cached_property
     def ceilings(self) -> dict[str, float]:
         """s, by the name of its matrix."""
-        bases = ((name, self.model.weights.base(name).double()) for name in map(self.model.layout.name, self.layers))
+        names = map(self.model.architecture.name, self.settings.edited_layers)
+        bases = ((name, self.model.weights.base(name).double()) for name in names)
         return {name: torch.linalg.eigvalsh(base @ base.T)[-1].sqrt().item() for name, base in bases}
 
-    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        before = {name: self.model.weights.current(name) for name in self.ceilings}
+    def search_round(self, requests: Sequence[Request], progress: Progress) -> tuple[list[FactRows], list[Target]]:
+        self.before = self.edited_weights()
         self._release()
-        details = super().edit(requests, progress).details
-        self._restrain()
-        return Outcome(norm([self.model.weights.current(name) - old for name, old in before.items()]), details)
+        return super().search_round(requests, progress)
 
-    def edit_each(self, requests: Sequence[Request], progress: Progress = silent) -> Iterator[Outcome]:
-        weights = self.model.weights
-        for outcome in super().edit_each(requests, progress):
-            self._restrain()
-            yield Outcome(norm([weights.current(name) - weights.base(name) for name in self.ceilings]), outcome.details)
+    def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
+        details = super().write_round(facts, targets).details
+        self._restrain()
+        return Outcome(self.moved_since(self.before), details)
 
     def restore(self, saved: Saved) -> None:
         self._release()

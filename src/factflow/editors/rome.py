@@ -19,68 +19,65 @@ from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Outcome
-from factflow.editors.changes import Change
-from factflow.editors.parts.contexts import OPENINGS, Rows, sample_prefixes
-from factflow.editors.parts.live import Target
+from factflow.editors.changes import Change, LowRank
+from factflow.editors.parts.contexts import Contexts, sample_prefixes
+from factflow.editors.parts.locate import LocateThenEdit, Target
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.settings import Covariance, LocateSettings, Need, bounded
-from factflow.models.reading import last_keys
+from factflow.editors.parts.solver import inverted
+from factflow.editors.settings import (
+    ContextSettings,
+    Covariance,
+    LayerSettings,
+    Need,
+    SearchSettings,
+    bounded,
+    early_layers,
+)
+from factflow.models.decoder import Decoder
+from factflow.models.runners.base import FactRows
 
 
 @dataclass(frozen=True)
-class Settings(LocateSettings):
+class Settings(SearchSettings, ContextSettings, LayerSettings):
     one_layer = True
-    prefixes: int = bounded(20, ge=0, le=50)
-    clamp: float = bounded(4.0, gt=0)
-    rehearsals: int = bounded(0, ge=0)  # each fact is a round of its own here
-    covariance: bool = True  # False: u = k
+    prefixes: int = bounded(20, ge=0, le=50)  # half of them short
+    clamp: float = bounded(4.0, gt=0)  # as a share of the norm of the MLP's output
+    covariance: bool = True  # False: u = k, as in EasyEdit, which needs no statistics
     two_keys: bool = False  # True: the original code's form
 
     def usual_layers(self, depth: int) -> Sequence[int]:
-        layers = super().usual_layers(depth)
+        layers = early_layers(depth)
         return [layers[(len(layers) - 1) // 2]]
 
     def needs(self) -> list[Need]:
         return [Covariance(self.edited_layers[0])] if self.covariance else []
 
 
-class Rome(AdamSearch[Settings]):
-    inverse: Tensor | None = None  # C⁻¹
+class Rome(LocateThenEdit[Settings]):
+    def compose(self) -> None:
+        [self.layer] = self.settings.edited_layers
+        self.contexts = Contexts(self.model, self.settings, self.seed, short_and_long_prefixes)
+        self.search = AdamSearch(self.model, self.settings, scale=self._mlp_norms)
+        self.write = self._rank_one
+        self.changes = LowRank(self.model.weights)
 
     def prepare(self) -> None:
         super().prepare()
-        if self.settings.covariance:
-            self.inverse = self.inverse_covariance(self.layers[0])
-
-    def choose_prefixes(self) -> list[str]:
-        short = self.settings.prefixes // 2
-        return [
-            *sample_prefixes(self.model, OPENINGS, short, self.seed + 1, length=5),
-            *sample_prefixes(self.model, OPENINGS, self.settings.prefixes - short, self.seed),
-        ]
-
-    def scales(self, facts: Sequence[Rows]) -> list[float]:
-        """δ belongs to the MLP's output. With no norm after the MLP, adding it to the block's comes to the same."""
-        keys = last_keys(self.model, self.layers[0], [fact.subjects[0] for fact in facts])
-        return self._mlp_output(keys).norm(dim=1).tolist()
+        self.inverse = inverted(self.covariance(self.layer), self.layer) if self.settings.covariance else None
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        outcomes, changes = [], self.changes.unsaved[self.model.layout.name(self.layers[0])]
-        earlier = len(changes)
+        outcomes = []
         for request in requests:
             outcomes.append(super().edit([request]))
             progress(len(outcomes) / len(requests))
-        together = Change(*map(torch.cat, zip(*changes[earlier:], strict=True)))
+        changes = self.changes.unsaved[self.model.architecture.name(self.layer)][-len(requests) :]
+        together = Change(*map(torch.cat, zip(*changes, strict=True)))
         details = {name: fmean(outcome.details[name] for outcome in outcomes) for name in outcomes[0].details}
         return Outcome(together.squared_norm() ** 0.5, details)
 
-    def rewrite(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            super().rewrite([request])
-
-    def write(self, facts: Sequence[Rows], targets: Sequence[Target]) -> float:
-        [fact], [target], [layer] = facts, targets, self.layers
-        keys = last_keys(self.model, layer, fact.subjects)
+    def _rank_one(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
+        [fact], [target] = facts, targets
+        keys = self.model.last_keys(self.layer, fact.subjects)
         bare, mean = keys[0], keys.mean(0)
         key = bare if self.settings.two_keys else mean  # the key whose output becomes z
         before, at_key = self._mlp_output(torch.stack([bare, key]))
@@ -89,8 +86,16 @@ class Rome(AdamSearch[Settings]):
         change = Change(left.float()[None], direction.float()[None])
         if not change.is_finite():
             raise FactflowError(f"the write is not finite for {fact.request}. Leave it out, or edit another layer.")
-        self.changes.add(self.model.layout.name(layer), change)
+        self.changes.add(self.model.architecture.name(self.layer), change)
         return change.squared_norm() ** 0.5
 
+    def _mlp_norms(self, facts: Sequence[FactRows]) -> Tensor:
+        """δ belongs to the MLP's output. With no norm after the MLP, adding it to the block's comes to the same."""
+        return self._mlp_output(self.model.last_keys(self.layer, [fact.subjects[0] for fact in facts])).norm(dim=1)
+
     def _mlp_output(self, keys: Tensor) -> Tensor:
-        return self.model.layout.linear(self.layers[0])(keys).to(keys.device)
+        return self.model.architecture.linear(self.layer)(keys).to(keys.device)
+
+
+def short_and_long_prefixes(model: Decoder, count: int, seed: int) -> list[str]:
+    return [*sample_prefixes(model, count // 2, seed + 1, length=5), *sample_prefixes(model, count - count // 2, seed)]

@@ -21,8 +21,8 @@ from factflow.editors.base import Outcome, Saved
 from factflow.editors.settings import Need, SentenceEncoder, SmallModel, TrainedSettings, bounded
 from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import answer_losses, answered
+from factflow.models.decoder import Decoder
 from factflow.models.encoder import Encoder
-from factflow.models.model import LanguageModel
 from factflow.models.routing import Routed
 from factflow.models.shape import Shape
 from factflow.models.tokens import Example, TooLong
@@ -35,8 +35,8 @@ QUERIES = 1024  # retrieved at a time
 @dataclass(frozen=True)
 class Settings(TrainedSettings):
     small_model: str | None = None  # a decoder with the base model's vocabulary
-    encoder: str = "distilbert/distilbert-base-cased"
-    learning_rate: float = bounded(1e-5, gt=0)
+    encoder: str = "distilbert/distilbert-base-cased"  # is trained to say which prompts are in an edit's scope
+    learning_rate: float = bounded(1e-5, gt=0)  # of both
     edit_weight: float = bounded(0.1, gt=0)  # of the small model's loss, against 1 for the scope's
 
     def fitted(self, shape: Shape) -> Self:
@@ -51,12 +51,12 @@ class Settings(TrainedSettings):
         return 200_000_000  # about DistilBERT and GPT-2
 
 
-class Parts(EditorNetwork[Settings]):
+class ScopeAndSmallModel(EditorNetwork[Settings]):
     """All of the encoder is trained, and the small model's blocks."""
 
     clip = 100
 
-    def __init__(self, model: LanguageModel, settings: Settings, encoder: Encoder, small: LanguageModel) -> None:
+    def __init__(self, model: Decoder, settings: Settings, encoder: Encoder, small: Decoder) -> None:
         super().__init__(model, settings)
         if not model.tokens.are_read_by(small.tokens):
             raise FactflowError(
@@ -65,7 +65,7 @@ class Parts(EditorNetwork[Settings]):
         self.tokens, self.encoder, self.small = model.tokens, encoder, small
         small.mixed = model.mixed
         self.scope = encoder.network.requires_grad_()
-        self.blocks = torch.nn.ModuleList(small.layout.blocks).float().requires_grad_()
+        self.blocks = torch.nn.ModuleList(small.architecture.blocks).float().requires_grad_()
 
     def lead(self, request: Request) -> list[int]:
         """What the small model reads before a query."""
@@ -110,11 +110,11 @@ def _exclusion_loss(squared_distances: Tensor) -> Tensor:
     return -(-(-squared_distances.clamp(min=1e-6)).expm1()).log().mean()
 
 
-class Serac(TrainedEditor[Settings, Parts]):
-    model: LanguageModel
+class Serac(TrainedEditor[Settings, ScopeAndSmallModel]):
+    model: Decoder
 
-    def build(self) -> Parts:
-        return Parts(self.model, self.settings, *map(self.supply, self.settings.parts()))
+    def build(self) -> ScopeAndSmallModel:
+        return ScopeAndSmallModel(self.model, self.settings, *map(self.supply, self.settings.parts()))
 
     def start(self) -> None:
         self.memory: dict[str, tuple[Tensor, tuple[int, ...]]] = {}  # by question: its vector, and the lead

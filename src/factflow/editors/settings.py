@@ -52,7 +52,7 @@ class SentenceEncoder:
 
 @dataclass(frozen=True)
 class SmallModel:
-    """Another decoder. Supplied as a `LanguageModel`."""
+    """Another decoder. Supplied as a `Decoder`."""
 
     model: str  # a hub id or a folder
 
@@ -69,6 +69,9 @@ Need = Covariance | NullSpace | OrdinaryText | TrainingFacts | SentenceEncoder |
 class EditorSettings:
     kinds: ClassVar[tuple[str, ...]] = ("decoder",)  # of the models that the editor can edit
 
+    def __post_init__(self) -> None:
+        """Raises ValueError for a wrong combination."""
+
     def fitted(self, shape: Shape) -> Self:
         """With whatever depends on the model filled in. Raises ValueError where a setting does not fit it."""
         return self
@@ -81,13 +84,22 @@ class EditorSettings:
         """About what the editor holds beside the model while it edits."""
         return 0
 
+    @property
+    def edited_layers(self) -> tuple[int, ...]:
+        """The blocks that the editor changes, once it is `fitted`."""
+        return ()
+
+
+# Groups of settings that several methods have. A method's `Settings` lists its groups, with `LayerSettings` last.
+
 
 @dataclass(frozen=True)
 class LayerSettings(EditorSettings):
     one_layer: ClassVar[bool] = False
-    layers: tuple[int, ...] | None = None  # None: from the model's depth
+    layers: tuple[int, ...] | None = None  # the blocks to edit, counted from 0. None: from the model's depth
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.layers is not None and (not self.layers or min(self.layers) < 0):
             raise ValueError("layers must list one layer or more, counted from 0")
         if self.one_layer and len(set(self.layers or [])) > 1:
@@ -113,10 +125,17 @@ def within(key: str, layers: Sequence[int], shape: Shape) -> tuple[int, ...]:
     return tuple(sorted(set(layers)))
 
 
+def early_layers(depth: int) -> Sequence[int]:
+    """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together."""
+    return range(max(depth // 8, min(3, depth // 4)), max(depth // 4, min(5, depth // 2 - 1)) + 1)
+
+
 @dataclass(frozen=True)
-class ContextSettings(LayerSettings):
-    contexts: tuple[str, ...] | None = None  # None: the bare template and `prefixes` sampled ones
-    prefixes: int = bounded(5, ge=0, le=50)
+class ContextSettings(EditorSettings):
+    """Texts that go in front of a prompt, so that an edit does not depend on what precedes it."""
+
+    contexts: tuple[str, ...] | None = None  # templates with {} for the prompt, the bare one first. None: sampled
+    prefixes: int = bounded(5, ge=0, le=50)  # how many to sample, besides the bare one
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,34 +149,28 @@ class ContextSettings(LayerSettings):
 
 
 @dataclass(frozen=True)
-class WriteSettings(ContextSettings):
-    # For facts with no subject, of which the papers have none:
-    retries: int = bounded(5, ge=0, le=20)
-    rehearsals: int = bounded(100, ge=0)  # how many earlier ones a round checks as well
-    emphasis: float = bounded(20, gt=0, le=100)  # their weight in a write by least squares
-    sparing: float = bounded(2, ge=0, le=100)  # that of each of their other tokens, which are to stay as they are
+class SearchSettings(EditorSettings):
+    """Adam's search for the vector δ that gives the new answer, as in ROME and the methods that follow it."""
+
+    steps: int = bounded(20, ge=1, le=10_000)  # the last one only looks
+    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
+    clamp: float = bounded(0.75, gt=0)  # the most that ‖δ‖ may be, as a share of the hidden state's norm ‖h‖
+    kl_factor: float = bounded(0.0625, ge=0)  # the weight of keeping the prediction after the subject alone
+    weight_decay: float = bounded(0.5, ge=0)  # the weight of ‖δ‖ / ‖h‖²
+    stop_loss: float = bounded(0.05, ge=0)  # a fact's search ends when its whole loss is below this
 
     def usual_layers(self, depth: int) -> Sequence[int]:
-        """From an eighth to a quarter of the depth. A shallow model needs a few blocks to put a subject together."""
-        return range(max(depth // 8, min(3, depth // 4)), max(depth // 4, min(5, depth // 2 - 1)) + 1)
+        return early_layers(depth)
 
     def held_bytes(self, shape: Shape) -> int:
-        return len(self.edited_layers) * (shape.matrix_bytes + shape.square_bytes)
+        return len(self.edited_layers) * shape.write_bytes
 
 
 @dataclass(frozen=True)
-class LocateSettings(WriteSettings):
-    steps: int = bounded(20, ge=1, le=10_000)
-    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
-    clamp: float = bounded(0.75, gt=0)
-    kl_factor: float = bounded(0.0625, ge=0)
-    weight_decay: float = bounded(0.5, ge=0)
-    stop_loss: float = bounded(0.05, ge=0)
+class CovarianceSettings(EditorSettings):
+    """MEMIT's write, which keeps the outputs for ordinary text as a soft constraint."""
 
-
-@dataclass(frozen=True)
-class MemitSettings(LocateSettings):
-    covariance_weight: float | None = bounded(None, gt=0)  # λ. None: d_in, near which published values lie
+    covariance_weight: float | None = bounded(None, gt=0)  # λ: higher keeps more. None: d_in, near the published ones
     protect: bool = False  # whether later rounds spare the keys of earlier ones
 
     def needs(self) -> list[Need]:
@@ -165,25 +178,29 @@ class MemitSettings(LocateSettings):
 
 
 @dataclass(frozen=True)
-class NullSpaceSettings(LocateSettings):
-    threshold: float | None = bounded(None, gt=0)  # None: per layer, from the covariance's eigenvalues
-    ridge: float | None = bounded(None, gt=0)  # None: likewise
+class NullSpaceSettings(EditorSettings):
+    """AlphaEdit's write, which uses only the directions that ordinary text leaves free."""
+
+    threshold: float | None = bounded(None, gt=0)  # eigenvalues below this count as free. None: chosen for each layer
+    ridge: float | None = bounded(None, gt=0)  # higher makes smaller changes. None: likewise
 
     def needs(self) -> list[Need]:
         return [NullSpace(layer, self.threshold) for layer in self.edited_layers]
 
 
 @dataclass(frozen=True)
-class TuningSettings(LayerSettings):
+class TuningSettings(EditorSettings):
+    """Gradient descent on the new answers."""
+
     kinds = EVERY_KIND
     trains: Literal["mlp_output", "block", "all_blocks"] = "mlp_output"  # the first two, in `layers`
-    loss: Literal["each_position", "last_position"] = "each_position"
-    optimizer: Literal["adam", "rmsprop"] = "adam"
-    learning_rate: float = bounded(5e-4, gt=0)
+    loss: Literal["each_position", "last_position"] = "each_position"  # where an answer's tokens are read
+    optimizer: Literal["adam", "rmsprop"] = "adam"  # a fresh one for each round
+    learning_rate: float = bounded(5e-4, gt=0)  # the optimizer's
     steps: int = bounded(25, ge=1, le=10_000)  # epochs
-    mini_batch: int = bounded(100, ge=1)
-    until: Literal["low_loss", "correct"] = "low_loss"
-    stop_loss: float = bounded(0.01, ge=0)
+    mini_batch: int = bounded(100, ge=1)  # facts per step
+    until: Literal["low_loss", "correct"] = "low_loss"  # learnt means below `stop_loss`, or every token on top
+    stop_loss: float = bounded(0.01, ge=0)  # of the mean over a mini-batch, or an epoch
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return [depth * 2 // 3]
@@ -191,7 +208,8 @@ class TuningSettings(LayerSettings):
     def fitted(self, shape: Shape) -> Self:
         if self.loss == "last_position" and shape.kind != "decoder":
             raise ValueError("loss: last_position is for decoders. Remove it")
-        return super().fitted(shape) if self.trains != "all_blocks" else replace(self, layers=tuple(range(shape.depth)))
+        every: dict[str, Any] = {"layers": tuple(range(shape.depth))}
+        return replace(self, **every) if self.trains == "all_blocks" else super().fitted(shape)
 
     def held_bytes(self, shape: Shape) -> int:
         # The weight in float32, its change in all and in this round, a gradient and two moments.
@@ -200,10 +218,12 @@ class TuningSettings(LayerSettings):
 
 @dataclass(frozen=True)
 class TrainedSettings(EditorSettings):
-    training_steps: int = bounded(10_000, ge=0, le=100_000_000)
-    edits_per_step: int = bounded(10, ge=1, le=10_000)
-    validations: int = bounded(50, ge=1, le=10_000)
-    validation_facts: int = bounded(200, ge=2)
+    """For an editor with a network of its own."""
+
+    training_steps: int = bounded(10_000, ge=0, le=100_000_000)  # of the optimizer
+    edits_per_step: int = bounded(10, ge=1, le=10_000)  # each tried alone
+    validations: int = bounded(50, ge=1, le=10_000)  # evenly spaced. The best state is the one that is kept
+    validation_facts: int = bounded(200, ge=2)  # or a fifth of the training facts, if that is fewer
 
     def parts(self) -> list[Need]:
         """What the network is built from."""
@@ -221,11 +241,13 @@ class TrainedSettings(EditorSettings):
         return 0
 
     def held_bytes(self, shape: Shape) -> int:
-        return 4 * 2 * self.network_floats(shape)
+        return super().held_bytes(shape) + 4 * 2 * self.network_floats(shape)
 
 
 @dataclass(frozen=True)
-class HypernetworkSettings(TrainedSettings, LayerSettings):
+class HypernetworkSettings(EditorSettings):
+    """A trained network turns a fact's gradient into the change that writes it. Goes before `TrainedSettings`."""
+
     kinds = EVERY_KIND
     matrices: Literal["block", "mlp", "mlp_output"] = "block"  # those of `layers` that are edited
     loops: int = bounded(1, ge=1, le=100)  # the most times that a fact is written, until it holds

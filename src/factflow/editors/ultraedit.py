@@ -20,9 +20,10 @@ from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.changes import LowRank
-from factflow.editors.parts.training import Course, Lesson
-from factflow.editors.parts.write import solve
+from factflow.editors.parts.losses import AnswerLoss
+from factflow.editors.parts.solver import solve
 from factflow.editors.settings import LayerSettings, bounded, within
+from factflow.models.base import TrainingExample
 from factflow.models.routing import Routed
 from factflow.models.shape import Shape
 
@@ -32,10 +33,10 @@ Pair = tuple[Tensor, Tensor]  # H (tokens, d_in) and G (tokens, d_out)
 @dataclass(frozen=True)
 class Settings(LayerSettings):
     # `layers` are those whose MLP's output matrix is edited.
-    gate_layers: tuple[int, ...] = ()
-    up_layers: tuple[int, ...] = ()
-    learning_rate: float = bounded(1e-6, gt=0)  # η
-    mini_batch: int = bounded(10, ge=1)
+    gate_layers: tuple[int, ...] = ()  # those whose MLP's gate is
+    up_layers: tuple[int, ...] = ()  # those whose MLP's input matrix is
+    learning_rate: float = bounded(1e-6, gt=0)  # η, as published for models of 7B
+    mini_batch: int = bounded(10, ge=1)  # facts whose tokens share one mean loss
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         first = depth * 2 // 3
@@ -58,8 +59,10 @@ class Settings(LayerSettings):
 
 
 class UltraEdit(Editor[Settings]):
-    def start(self) -> None:
+    def compose(self) -> None:
         self.changes = LowRank(self.model.weights)
+
+    def start(self) -> None:
         self.sums: dict[str, Tensor] = {}  # by the matrices' shape: each feature's count, sum and sum of squares
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
@@ -83,19 +86,21 @@ class UltraEdit(Editor[Settings]):
     def _collect(self, requests: Sequence[Request], progress: Progress) -> tuple[dict[str, Pair], float]:
         """H and G in float64, by the name of their matrix; and the mean loss."""
         model, size = self.model, self.settings.mini_batch
-        linears = {model.layout.name(*where): model.layout.linear(*where) for where in self.settings.matrices()}
-        lessons = []
+        linears = {
+            model.architecture.name(*where): model.architecture.linear(*where) for where in self.settings.matrices()
+        }
+        examples = []
         for request in requests:  # the tokens that predict the answer are put on a route, to be picked out below
             example = model.tokens.example(request.prompt, request.target, request)
-            lessons.append(Lesson(request, [(Routed.at_end(example.prompt, 0, held=0), example.answer)]))
+            examples.append(TrainingExample(request, [(Routed.at_end(example.prompt, 0, held=0), example.answer)]))
         shares = {  # a mini-batch's loss is a mean over its tokens
-            lesson: len(lesson.tokens) / sum(len(each.tokens) for each in lessons[first : first + size])
-            for first in range(0, len(lessons), size)
-            for lesson in lessons[first : first + size]
+            each: len(each.tokens) / sum(len(other.tokens) for other in examples[first : first + size])
+            for first in range(0, len(examples), size)
+            for each in examples[first : first + size]
         }
-        course = Course(model, lessons, self.settings.matrices()[0][0])
+        objective = AnswerLoss(model, examples, self.settings.matrices()[0][0])
 
-        def work(batch: Sequence[Lesson]) -> tuple[dict[str, Pair], list[float]]:
+        def work(batch: Sequence[TrainingExample]) -> tuple[dict[str, Pair], list[float]]:
             seen: dict[str, Pair] = {}
 
             def watch(name: str, inputs: Tensor, outputs: Tensor, _: Tensor) -> Tensor:
@@ -103,27 +108,26 @@ class UltraEdit(Editor[Settings]):
                 return outputs + seen[name][1]
 
             with model.branching({linear: partial(watch, name) for name, linear in linears.items()}):
-                losses, _ = course.losses(batch)
-            (losses @ losses.new_tensor([shares[lesson] for lesson in batch])).backward()
+                losses, _ = objective(batch)
+            (losses @ losses.new_tensor([shares[each] for each in batch])).backward()
             return {
                 name: (inputs, zero.grad) for name, (inputs, zero) in seen.items() if zero.grad is not None
             }, losses.tolist()
 
         parts, losses = defaultdict(list), []
-        for _, (pairs, own) in course.map(work, lessons):
+        for _, (pairs, own) in objective.map(work, examples):
             for name, pair in pairs.items():
                 parts[name].append(pair)
             losses += own
-            progress(len(losses) / len(lessons))
+            progress(len(losses) / len(examples))
         joined = {name: [torch.cat(side).double() for side in zip(*own, strict=True)] for name, own in parts.items()}
         return {name: (inputs, gradients) for name, (inputs, gradients) in joined.items()}, fmean(losses)
 
     def save(self) -> Saved:
-        saved = self.changes.save()
-        return Saved(saved.tensors | self.sums, saved.notes)
+        return super().save() | Saved(self.sums, {})
 
     def restore(self, saved: Saved) -> None:
-        self.changes.restore(saved)
+        super().restore(saved)
         self.sums = {key: value for key, value in saved.tensors.items() if key.startswith("sums.")}
 
 

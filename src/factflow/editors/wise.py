@@ -13,40 +13,38 @@ from statistics import fmean
 
 import torch
 from torch import Tensor
-from transformers.activations import ACT2FN
 
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
-from factflow.editors.parts.contexts import OPENINGS, as_contexts, in_context, sample_prefixes
-from factflow.editors.parts.training import Course, Lesson
-from factflow.editors.settings import ContextSettings, Matrix, Need, OrdinaryText, bounded
-from factflow.models.reading import over_rows
+from factflow.editors.parts.contexts import Contexts
+from factflow.editors.parts.losses import AnswerLoss
+from factflow.editors.settings import ContextSettings, LayerSettings, Matrix, Need, OrdinaryText, bounded
+from factflow.models.base import TrainingExample
 from factflow.models.routing import Routed
 from factflow.models.shape import Shape
 
 UNRELATED_TOKENS = 32
 LONG_PROMPT = 100  # tokens. FrozenCache this a mean would drown the few that matter, so the largest counts
-ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function")  # of a model's config
 
 
 @dataclass(frozen=True)
-class Settings(ContextSettings):
+class Settings(ContextSettings, LayerSettings):
     one_layer = True
-    prefixes: int = bounded(10, ge=0, le=50)
-    matrix: Matrix = "down"
-    steps: int = bounded(70, ge=1, le=10_000)
-    learning_rate: float = bounded(1.0, gt=0)
-    stop_loss: float = bounded(0.01, ge=0)
+    prefixes: int = bounded(10, ge=0, le=50)  # how many contexts to sample, besides the bare one
+    matrix: Matrix = "down"  # the one that is copied
+    steps: int = bounded(70, ge=1, le=10_000)  # for each fact
+    learning_rate: float = bounded(1.0, gt=0)  # of plain gradient descent
+    stop_loss: float = bounded(0.01, ge=0)  # a fact's training ends below this
     mask: float = bounded(0.2, gt=0, le=1)  # the share of a copy's entries that are trained
-    clip: float = bounded(1.0, gt=0)
+    clip: float = bounded(1.0, gt=0)  # the most that an entry moves
     alpha: float = bounded(5, ge=0)  # the most that ordinary text should score
     beta: float = bounded(20, ge=0)  # the least that a fact should
     gamma: float = bounded(10, ge=0)  # the least gap between them
-    threshold: float = bounded(0.88, gt=0)  # as a share of the lowest score of a copy's facts
-    store_every: int = bounded(500, ge=1)
-    merge_every: int = bounded(1000, ge=1)
-    density: float = bounded(0.53, gt=0, le=1)
+    threshold: float = bounded(0.88, gt=0)  # for taking a copy, as a share of the lowest score of its facts
+    store_every: int = bounded(500, ge=1)  # facts, after which a copy is put aside
+    merge_every: int = bounded(1000, ge=1)  # facts, after which those copies are merged
+    density: float = bounded(0.53, gt=0, le=1)  # the share of entries that merging keeps
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,13 +65,13 @@ class Copy:
 
 
 class Wise(Editor[Settings]):
-    contexts: Sequence[str] = ()  # sampled once, from the unedited model
+    def compose(self) -> None:
+        [self.layer] = self.settings.edited_layers
+        self.linear = self.model.architecture.linear(self.layer, self.settings.matrix)
+        self.activation = self.model.architecture.activation
+        self.contexts = Contexts(self.model, self.settings, self.seed)
 
     def start(self) -> None:
-        [self.layer] = self.settings.edited_layers
-        self.linear = self.model.layout.linear(self.layer, self.settings.matrix)
-        config = self.model.network.config.to_dict()
-        self.activation = ACT2FN[next(config[key] for key in ACTIVATION_KEYS if config.get(key))]
         self.copies: list[Copy] = []  # the merged ones, those put aside, and the one in training
         self.edits = 0
         self.settled = 0  # how many merged copies are saved already
@@ -83,12 +81,7 @@ class Wise(Editor[Settings]):
         return self.supply(OrdinaryText())["tokens"].tolist()
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        settings, matrix = self.settings, self.model.layout.matrix(self.layer, self.settings.matrix)
-        self.contexts = (
-            self.contexts
-            or settings.contexts
-            or as_contexts(sample_prefixes(self.model, OPENINGS, settings.prefixes, self.seed))
-        )
+        settings, matrix = self.settings, self.model.architecture.matrix(self.layer, self.settings.matrix)
         results, mask = [], None
         for request in requests:
             shard, place = divmod(self.edits, settings.store_every)
@@ -111,11 +104,11 @@ class Wise(Editor[Settings]):
     def _train(self, copy: Copy, mask: Tensor, request: Request) -> tuple[float, int]:
         """Teach the copy one fact. Returns the last loss and the steps taken."""
         model, settings = self.model, self.settings
-        examples = [in_context(context, request, model.tokens)[1] for context in self.contexts]
-        lesson = Lesson(request, [(Routed.whole(example.prompt, 0), example.answer) for example in examples])
-        course = Course(model, [lesson], self.layer)
+        examples = self.contexts.rows([request])[0].examples
+        routed = TrainingExample(request, [(Routed.whole(example.prompt, 0), example.answer) for example in examples])
+        objective = AnswerLoss(model, [routed], self.layer)
         rows = [*(example.prompt for example in examples), self._unrelated()]
-        inputs, outputs = zip(*over_rows(model, self.linear, rows, lambda *pair: pair), strict=True)
+        inputs, outputs = zip(*model.at_every_token(self.linear, rows, lambda *pair: pair), strict=True)
         stacked, lengths = (torch.cat(inputs), torch.cat(outputs)), list(map(len, rows))
 
         change = copy.change.clone().requires_grad_()
@@ -124,7 +117,7 @@ class Wise(Editor[Settings]):
                 *own, other = map(_pooled, self._distances(change, *stacked).split(lengths))
                 fact = torch.stack(own).mean()
                 margins = torch.stack([other - settings.alpha, settings.beta - fact, settings.gamma - fact + other])
-                loss = course.losses([lesson])[0].sum() + margins.relu().sum().to(model.device)
+                loss = objective([routed])[0].sum() + margins.relu().sum().to(model.device)
                 if loss < settings.stop_loss:
                     break
                 [gradient] = torch.autograd.grad(loss, change)
@@ -151,7 +144,7 @@ class Wise(Editor[Settings]):
             return max(stirred, key=scores.__getitem__, default=None)
 
         def router(prompts: Sequence[list[int]], _: Sequence[int]) -> list[Routed]:
-            return list(map(Routed.whole, prompts, over_rows(self.model, self.linear, prompts, choose)))
+            return list(map(Routed.whole, prompts, self.model.at_every_token(self.linear, prompts, choose)))
 
         def branch(inputs: Tensor, outputs: Tensor, routes: Tensor) -> Tensor:
             for route in routes.unique().tolist():
@@ -162,13 +155,14 @@ class Wise(Editor[Settings]):
 
     def save(self) -> Saved:
         unsettled, self.settled = self.copies[self.settled :], self.edits // self.settings.merge_every
-        notes = {"edits": self.edits, "lowest": [copy.lowest for copy in unsettled], "contexts": list(self.contexts)}
-        return Saved({"copies": torch.stack([copy.change for copy in unsettled])}, notes)
+        notes = {"edits": self.edits, "lowest": [copy.lowest for copy in unsettled]}
+        return super().save() | Saved({"copies": torch.stack([copy.change for copy in unsettled])}, notes)
 
     def restore(self, saved: Saved) -> None:
+        super().restore(saved)
         changes = saved.tensors["copies"].to(self.linear.weight.device)
         self.copies[self.settled :] = map(Copy, changes, saved.notes["lowest"])
-        self.edits, self.contexts = saved.notes["edits"], saved.notes["contexts"]
+        self.edits = saved.notes["edits"]
         self.settled = self.edits // self.settings.merge_every
         self._wrap()
 

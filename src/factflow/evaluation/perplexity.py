@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from factflow.common.progress import Progress
 from factflow.evaluation import Tables
-from factflow.models.model import LanguageModel
-from factflow.models.reading import score
+from factflow.models.decoder import Decoder
 from factflow.models.routing import on_route
 from factflow.models.tokens import Example
 
@@ -15,14 +14,14 @@ KINDS = ("decoder",)
 OPENING = 32  # tokens of a window, which stand for its prompt where an editor has a router
 
 
-def evaluate(model: LanguageModel, progress: Progress, held_out: Sequence[list[int]]) -> Tables:
+def evaluate(model: Decoder, progress: Progress, held_out: Sequence[list[int]]) -> Tables:
     windows = [window for window in held_out if len(window) > 1]
     openings = model.route([window[:OPENING] for window in windows], list(map(len, windows)))
     routed = [
         replace(opening, prompt=on_route(window[:1], opening.held))
         for window, opening in zip(windows, openings, strict=True)
     ]
-    scores = score(model, [Example(window[:1], window[1:]) for window in windows], progress, routed=routed)
+    scores = model.score([Example(window[:1], window[1:]) for window in windows], progress, routed=routed)
     records = [
         {"passage": number, "tokens": len(result.predicted), "logprob": result.logprob}
         for number, result in enumerate(scores)

@@ -12,8 +12,8 @@ import torch
 from factflow.common.progress import Progress
 from factflow.data.cases import Fact
 from factflow.evaluation import Tables
-from factflow.models.generation import drawing, generate
-from factflow.models.model import LanguageModel
+from factflow.models.decoder import Decoder
+from factflow.models.decoding import drawing
 
 READS = ("facts", "references")
 KINDS = ("decoder",)
@@ -24,9 +24,7 @@ WORD = re.compile(r"\w+(?:[-.,]\w+)*|'\w+|\S")
 Similarity = Callable[[str, str], float | None]  # a topic and a text -> their cosine, if the topic has reference texts
 
 
-def evaluate(
-    model: LanguageModel, progress: Progress, facts: Mapping[int, Fact], references: Similarity | None
-) -> Tables:
+def evaluate(model: Decoder, progress: Progress, facts: Mapping[int, Fact], references: Similarity | None) -> Tables:
     openings = {position: fact.generation_prompts or (fact.request.prompt,) for position, fact in facts.items()}
     every = [opening for own in openings.values() for opening in own]
     prompts = [model.tokens.prompt(opening) for opening in every]
@@ -36,8 +34,8 @@ def evaluate(
         torch.rand(len(own), LENGTH, generator=torch.Generator("cpu").manual_seed(facts[position].id), device="cpu")
         for position, own in openings.items()
     ]
-    replies = generate(model, prompts, counts, drawing(torch.cat(draws), TOP_K), progress=progress)
-    gap = " " if model.tokens.after else ""  # where a chat template stood between prompt and reply
+    replies = model.generate(prompts, counts, drawing(torch.cat(draws), TOP_K), progress=progress)
+    gap = " " if model.tokens.format.is_chat else ""  # where a chat template stood between prompt and reply
     texts = (
         opening + gap + model.tokens.continuation(prompt, reply)
         for opening, prompt, reply in zip(every, prompts, replies, strict=True)

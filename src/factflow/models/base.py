@@ -4,23 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from operator import eq
-from typing import Any, Literal
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
+from factflow.models.architecture import Architecture
 from factflow.models.batching import Budget
 from factflow.models.device import has_bfloat16
 from factflow.models.products import widen
-from factflow.models.routing import Router
+from factflow.models.routing import Branch, Routed, Router
 from factflow.models.shape import Shape
 from factflow.models.tokens import Example, Tokens
 from factflow.models.weights import Weights
 
-Part = Literal["block", "mlp", "mlp_output"]  # of a block: all its linear maps, those of its MLP, or the MLP's last
 Reader = Callable[[Sequence[Example]], Tensor]  # as `Model.answer_logits`
 
 
@@ -32,6 +34,15 @@ class Score:
     tempered: list[float]  # `logprob` at each of the temperatures that were asked for
     routed: bool = False  # whether a router had the prompt read otherwise than the base model would
 
+    @classmethod
+    def of(cls, logits: Tensor, answer: list[int], temperatures: Sequence[float]) -> Self:
+        """`logits` is (the answer's tokens, vocabulary)."""
+        logprob, *tempered = (
+            (logits / temperature).log_softmax(-1)[range(len(answer)), answer].double().sum().item()
+            for temperature in (1, *temperatures)
+        )
+        return cls(answer, logprob, logits.argmax(-1).tolist(), tempered)
+
     @property
     def correct(self) -> bool:
         return self.predicted == self.answer
@@ -39,6 +50,39 @@ class Score:
     def record(self) -> dict[str, Any]:
         right = sum(map(eq, self.predicted, self.answer))
         return {"logprob": self.logprob, "tokens": len(self.answer), "tokens_correct": right, "correct": self.correct}
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingExample:
+    """A fact's prompts with their answers. Its loss is a mean over each row's answer tokens, then over the rows."""
+
+    request: Request
+    rows: Sequence[tuple[Routed, list[int]]]
+    last_position: bool = False  # whether every answer token is read at the prompt's end
+
+    def __len__(self) -> int:
+        return sum(map(len, self.inputs))
+
+    @cached_property
+    def inputs(self) -> list[list[int]]:
+        return [prompt.prompt if self.last_position else prompt.inputs(answer) for prompt, answer in self.rows]
+
+    @cached_property
+    def reads(self) -> list[list[int]]:
+        """In each row, the place that predicts each answer token."""
+        step = not self.last_position
+        return [[len(prompt.prompt) - 1 + step * n for n in range(len(answer))] for prompt, answer in self.rows]
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        return [token for _, answer in self.rows for token in answer]
+
+    @cached_property
+    def weights(self) -> list[float]:
+        return [1 / (len(answer) * len(self.rows)) for _, answer in self.rows for _ in answer]
+
+
+Trainer = Callable[[Sequence[TrainingExample]], Tensor]  # the logits for all their answer tokens in turn
 
 
 class Model(ABC):
@@ -53,14 +97,12 @@ class Model(ABC):
         self.dtype: torch.dtype = torch.float32 if precision else network.dtype  # of activations
         self._widened = widen(network) if precision else ExitStack()
         self.shape = Shape.of(network.config.to_dict())
+        self.architecture = Architecture.of(network, self.shape.depth)
         self.budget = Budget(self.device)
         self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
         self.weights = Weights(network, widen=bool(precision))
         self.router: Router | None = None
-
-    @abstractmethod
-    def linears(self, layer: int, part: Part) -> list[Any]:
-        """In an encoder-decoder, of the block with this number in both stacks."""
+        self.branches: dict[nn.Module, Branch] = {}  # a decoder's tokens pass through these when they are on a route
 
     @abstractmethod
     def answer_logits(self, examples: Sequence[Example]) -> Tensor:
@@ -85,10 +127,11 @@ class Model(ABC):
         """`answer_logits` for some of these examples at a time, as long as nothing changes before block `layer`."""
         return self.answer_logits
 
-    def matrices(self, layers: Sequence[int], part: Part) -> dict[str, Any]:
-        """The linear maps of the layers, by their names in the checkpoint."""
-        paths = {module: name for name, module in self.network.named_modules()}
-        return {paths[linear]: linear for layer in layers for linear in self.linears(layer, part)}
+    def trainer(self, examples: Sequence[TrainingExample], layer: int) -> Trainer:
+        """Like `reader`, for examples that may have several rows, and tokens on routes."""
+        return lambda batch: self.answer_logits(
+            [Example(prompt.prompt, answer) for example in batch for prompt, answer in example.rows]
+        )
 
     def fast(self) -> torch.autocast:
         """The context for passes that can bear bfloat16."""
@@ -110,7 +153,7 @@ class Model(ABC):
     def undo(self) -> None:
         """Put back every weight that was changed, and take off whatever wraps the model."""
         self.weights.undo()
-        self.router = None
+        self.router, self.branches = None, {}
 
 
 def answer_losses(logits: Tensor, examples: Sequence[Example], smoothing: float = 0) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from factflow.common.errors import FactflowError
 
 CPU_TOKENS = 2048  # more only overflows the processor's caches
+CPU_TRAINING_TOKENS = 768  # more adds padding
 MOST_TOKENS = 65536
 
 T = TypeVar("T")

@@ -1,74 +1,162 @@
-"""A decoder as one of the kinds of model."""
+"""A decoder: it routes each prompt, and has its runner do the work."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
 
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from factflow.common.progress import Progress, silent
-from factflow.models.base import Part, Reader, Score
-from factflow.models.generation import generate, greedy
-from factflow.models.model import LanguageModel
-from factflow.models.packing import Pack, Places
-from factflow.models.reading import score
-from factflow.models.tokens import Example
+from factflow.common.progress import Progress, part, silent
+from factflow.models.base import Model, Reader, Score, Trainer, TrainingExample
+from factflow.models.decoding import Choose, Decoding, drawing, greedy
+from factflow.models.routing import Branch, Routed
+from factflow.models.runners.base import Runner, Tap
+from factflow.models.runners.packed import PackedRunner
+from factflow.models.runners.padded import PaddedRunner
+from factflow.models.tokens import Example, Tokens
 
-KEPT_BYTES = 2**31  # of a reader's hidden states. With more, the early blocks run every time
+R = TypeVar("R")
 
 
-class Decoder(LanguageModel):
-    def linears(self, layer: int, part: Part) -> list[Any]:
-        if part == "block":
-            return self.layout.linears(layer)
-        return list(dict.fromkeys(self.layout.mlps[layer].values())) if part == "mlp" else [self.layout.linear(layer)]
-
-    def answer_logits(self, examples: Sequence[Example]) -> Tensor:
-        return self._answer_logits(examples, self.run)
-
-    def reader(self, examples: Sequence[Example], layer: int) -> Reader:
-        rows = list({tuple(example.inputs): example.inputs for example in examples}.values())
-        if not layer or 4 * self.shape.width * sum(map(len, rows)) > KEPT_BYTES:
-            return self.answer_logits
-
-        @torch.no_grad()
-        def work(pack: Pack, places: Places) -> dict[tuple[int, ...], Tensor]:
-            with self.fast():
-                states = self.block_output(layer - 1, pack).flatten(0, 1).float().cpu()
-            return {tuple(rows[number]): states[nodes] for number, nodes in places.items()}
-
-        kept = {row: states for batch in self.map_rows(work, rows) for row, states in batch.items()}
-
-        def read(batch: Sequence[Example]) -> Tensor:
-            hidden = pad_sequence([kept[tuple(each.inputs)] for each in batch], batch_first=True, padding_side="left")
-            return self._answer_logits(batch, partial(self.run_after, layer - 1, hidden.to(self.device)))
-
-        return read
-
-    def _answer_logits(self, examples: Sequence[Example], run: Callable[[Pack, Tensor], Tensor]) -> Tensor:
-        pack = Pack.right_aligned([example.inputs for example in examples], self.device)
-        lengths = pack.tokens.new_tensor([len(example.answer) for example in examples])
-        longest = int(lengths.max())
-        places = torch.arange(pack.tokens.numel(), device=self.device).view_as(pack.tokens)[:, -longest:]
-        with self.short_sequences(), self.fast():
-            final = run(pack, places.flatten())
-        is_answer = torch.arange(longest, 0, -1, device=self.device) <= lengths[:, None]
-        return self.fast_logits(final[is_answer.flatten()])
+class Decoder(Model):
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        precision: str | None = None,
+        prompt_format: str = "plain",
+    ) -> None:
+        super().__init__(network, precision)
+        self.tokens = Tokens(tokenizer, self.shape.context, prompt_format)
+        self.stand_in: Decoder | None = None  # answers the prompts that a router hands over
+        packed = PackedRunner(self)
+        self.runner: Runner = packed if packed.suits_the_model() else PaddedRunner(self)
+        self.mixed = self.mixed and self.runner is packed  # a model's own head is not safe in bfloat16
 
     def score(
-        self, examples: Sequence[Example], progress: Progress = silent, temperatures: Sequence[float] = ()
+        self,
+        examples: Sequence[Example],
+        progress: Progress = silent,
+        temperatures: Sequence[float] = (),
+        routed: Sequence[Routed] = (),
     ) -> list[Score]:
-        return score(self, examples, progress, temperatures)
+        """The prompts go to the router, unless they come `routed` already."""
+        prompts = routed or self.route([each.prompt for each in examples], [len(each.answer) - 1 for each in examples])
+        scores: dict[int, Score] = {}
+        for runner, own in self._by_runner(dict(enumerate(prompts))):
+            for batch in runner.score({n: (prompt, examples[n].answer) for n, prompt in own.items()}, temperatures):
+                scores |= batch
+                progress(len(scores) / len(examples))
+        return [
+            scores[n] if prompt == Routed(example.prompt) else replace(scores[n], routed=True)
+            for n, (prompt, example) in enumerate(zip(prompts, examples, strict=True))
+        ]
+
+    def generate(
+        self,
+        prompts: Sequence[list[int]],
+        counts: Sequence[int],
+        choose: Choose = greedy,
+        ends: Callable[[int], bool] = lambda _: False,
+        progress: Progress = silent,
+    ) -> list[list[int]]:
+        """What follows each prompt: up to its count of tokens, the model's context, or a token that `ends` it."""
+        counts = [
+            min(count, self.shape.context + 1 - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)
+        ]
+        routed = self.route(prompts, [max(count - 1, 0) for count in counts])  # once, and held while decoding
+        waiting = {number: prompt for number, prompt in enumerate(routed) if counts[number] > 0}
+        decoding, found = Decoding(counts, choose, ends, len(self.tokens.tokenizer)), dict[int, list[int]]()
+        for runner, own in self._by_runner(waiting):
+            report = part(progress, len(found) / len(waiting), (len(found) + len(own)) / len(waiting))
+            found |= runner.generate(own, decoding, report)
+        return [found.get(number, []) for number in range(len(prompts))]
 
     def predict(
         self, prompts: Sequence[list[int]], counts: Sequence[int], progress: Progress = silent, one_line: bool = True
     ) -> list[list[int]]:
-        return generate(self, prompts, counts, greedy, ends_a_reply(self, one_line), progress)
+        return self.generate(prompts, counts, greedy, self.ends_a_reply(one_line), progress)
 
+    def ends_a_reply(self, one_line: bool) -> Callable[[int], bool]:
+        listed = self.network.generation_config.eos_token_id  # a chat model ends its turn with a token of its own
+        ends = {self.tokens.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
+        return cache(lambda token: token in ends or (one_line and "\n" in self.tokens.decode([token])))
 
-def ends_a_reply(model: LanguageModel, one_line: bool) -> Callable[[int], bool]:
-    listed = model.network.generation_config.eos_token_id  # a chat model ends its turn with a token of its own
-    ends = {model.tokens.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
-    return cache(lambda token: token in ends or (one_line and "\n" in model.tokens.decode([token])))
+    def sample(
+        self,
+        openings: Sequence[list[int]],
+        length: int,
+        seed: int,
+        top_k: int | None = None,
+        progress: Progress = silent,
+    ) -> list[list[int]]:
+        """Each opening, continued to `length` tokens in all."""
+        draws = torch.rand(len(openings), length, generator=torch.Generator("cpu").manual_seed(seed), device="cpu")
+        draws = torch.stack([row.roll(-len(opening)) for row, opening in zip(draws, openings, strict=True)])
+        counts = [length - len(opening) for opening in openings]
+        added = self.generate(openings, counts, drawing(draws, top_k), progress=progress)
+        return [(opening + tokens)[:length] for opening, tokens in zip(openings, added, strict=True)]
+
+    def answer_logits(self, examples: Sequence[Example]) -> Tensor:
+        return self.runner.reader([], 0)(examples)
+
+    def reader(self, examples: Sequence[Example], layer: int) -> Reader:
+        return self.runner.reader(examples, layer)
+
+    def trainer(self, examples: Sequence[TrainingExample], layer: int) -> Trainer:
+        return self.runner.trainer(examples, layer)
+
+    def last_keys(self, layer: int, rows: Sequence[list[int]]) -> Tensor:
+        """The input of the layer's MLP output matrix at each row's last token: (rows, d_in)."""
+        return self.at_last_token(Tap(self.architecture.linear(layer), "input"), rows)
+
+    def last_outputs(self, layer: int, rows: Sequence[list[int]]) -> Tensor:
+        """The block's output at each row's last token: (rows, d)."""
+        return self.at_last_token(Tap(self.architecture.blocks[layer], "output"), rows)
+
+    def at_last_token(self, tap: Tap, rows: Sequence[list[int]]) -> Tensor:
+        found: dict[int, Tensor] = {}
+        for numbers, [values] in self.runner.activations(rows, [tap], slice(-1, None)):
+            found.update(zip(numbers, values, strict=True))
+        return torch.stack([found[number] for number in range(len(rows))])
+
+    def at_every_token(
+        self, linear: nn.Module, rows: Sequence[list[int]], read: Callable[[Tensor, Tensor], R]
+    ) -> list[R]:
+        """For each row, `read` of a linear map's inputs and outputs at all its tokens."""
+        found: dict[int, R] = {}
+        for numbers, sides in self.runner.activations(rows, [Tap(linear, "input"), Tap(linear, "output")], slice(None)):
+            inputs, outputs = (side.split([len(rows[number]) for number in numbers]) for side in sides)
+            found.update(zip(numbers, map(read, inputs, outputs), strict=True))
+        return [found[number] for number in range(len(rows))]
+
+    def route(self, prompts: Sequence[list[int]], following: Sequence[int]) -> list[Routed]:
+        """How to read each prompt, leaving room for the tokens that are fed after it."""
+        if self.router is None or not prompts:
+            return [Routed(prompt) for prompt in prompts]
+        return self.router(prompts, [self.shape.context - count for count in following])
+
+    def _by_runner(self, prompts: dict[int, Routed]) -> list[tuple[Runner, dict[int, Routed]]]:
+        """The numbered prompts that one model reads after one lead go together."""
+        groups: dict[tuple[Runner, tuple[int, ...]], dict[int, Routed]] = {}
+        for number, prompt in prompts.items():
+            reader = self.stand_in if prompt.handed_over and self.stand_in else self
+            groups.setdefault((reader.runner, prompt.lead), {})[number] = prompt
+        return [(runner, own) for (runner, _), own in groups.items()]
+
+    @contextmanager
+    def branching(self, branches: dict[nn.Module, Branch]) -> Iterator[None]:
+        """Run with these branches in the place of the model's own, as when they are being trained."""
+        before, self.branches = self.branches, branches
+        try:
+            yield
+        finally:
+            self.branches = before
+
+    def undo(self) -> None:
+        super().undo()
+        self.stand_in = None

@@ -4,8 +4,8 @@ A map's gradient is Σ g uᵀ over the tokens, with u its input and g the gradie
 matrix is ever built, and every example of a batch can have a change of its own.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -44,17 +44,25 @@ def gradient_factors(
 
 
 @contextmanager
-def trying(linears: Mapping[str, nn.Module], changes: Factors) -> Iterator[None]:
-    """With n changes, the first n-th of a batch's examples is read with the first, and so on."""
+def adding(terms: Mapping[nn.Module, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+    """Each linear map's output gains its term, a function of its inputs. So a change can be trained beside a weight."""
 
-    def add(left: Tensor, right: Tensor, _: Any, given: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
-        inputs = _by_example(given[0], len(left)).to(right)
-        return outputs + (inputs @ right.mT @ left).reshape(outputs.shape).to(outputs)
+    def add(linear: nn.Module, given: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        return outputs + terms[linear](given[0].float()).reshape(outputs.shape).to(outputs)
 
     with ExitStack() as hooks:
-        for name, linear in linears.items():
-            hooks.enter_context(linear.register_forward_hook(partial(add, *changes[name])))
+        for linear in terms:
+            hooks.enter_context(linear.register_forward_hook(add))
         yield
+
+
+def trying(linears: Mapping[str, nn.Module], changes: Factors) -> AbstractContextManager[None]:
+    """With n changes, the first n-th of a batch's examples is read with the first, and so on."""
+
+    def term(left: Tensor, right: Tensor, inputs: Tensor) -> Tensor:
+        return _by_example(inputs, len(left)).to(right) @ right.mT @ left
+
+    return adding({linear: partial(term, *changes[name]) for name, linear in linears.items()})
 
 
 def _by_example(values: Tensor, count: int) -> Tensor:

@@ -21,8 +21,6 @@ from factflow.models.base import Model
 from factflow.models.decoder import Decoder
 from factflow.models.device import choose_device
 from factflow.models.gradients import gradient_factors
-from factflow.models.model import LanguageModel
-from factflow.models.packing import Pack, Tree
 from factflow.models.placement import put_on
 from factflow.models.products import LINEAR, FastForward
 from factflow.models.shape import Shape
@@ -57,9 +55,9 @@ def load_model(
     return adopt(load_network(source), load_tokenizer(source), place, precision, prompt_format)
 
 
-def load_decoder(source: str | Path, device: str = "auto", precision: str | None = None) -> LanguageModel:
+def load_decoder(source: str | Path, device: str = "auto", precision: str | None = None) -> Decoder:
     model = load_model(source, device, precision)
-    assert isinstance(model, LanguageModel), "planning refuses the other kinds"
+    assert isinstance(model, Decoder), "planning refuses the other kinds"
     return model
 
 
@@ -91,7 +89,7 @@ def adopt(
     precision: str | None = None,
     prompt_format: str = "plain",
 ) -> Model:
-    """Take over a network: give it faster kernels, put it on the device and check that the fast path suits it."""
+    """Take over a network: give it faster kernels, and put it on the device."""
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(name, GELUTanh())  # the same function, in one kernel instead of eight
@@ -102,11 +100,6 @@ def adopt(
         model: Model = task_model(network, tokenizer, precision)
     else:
         model = Decoder(network, tokenizer, precision, prompt_format)
-        if not packing_holds(model):
-            raise FactflowError(
-                f"this {network.config.model_type} model gives other logits on packed rows than in its ordinary pass, "
-                "so its architecture is not supported. Choose another model."
-            )
     model.mixed = model.mixed and bfloat16_holds(model)
     return model
 
@@ -119,21 +112,9 @@ def release(network: PreTrainedModel) -> PreTrainedModel:
     return network
 
 
-@torch.no_grad()
-def packing_holds(model: LanguageModel) -> bool:
-    """Some architectures ignore given positions or masks, or scale their logits. Their results would be wrong."""
-    row, tree = [1, 5, 6], Tree()
-    tree.add([1, 2, 3, 4])
-    nodes = tree.add(row)
-    packed = model.logits(model.run(Pack.of([tree], model.device), torch.tensor(nodes, device=model.device)))
-    ordinary = model.network(torch.tensor([row], device=model.device)).logits[0].to(packed)
-    tolerance = 1e-3 if model.dtype == torch.float32 else 1e-1
-    return bool((packed - ordinary).norm() <= tolerance * ordinary.norm())
-
-
 def bfloat16_holds(model: Model) -> bool:
     """Where attention rests on small differences between huge numbers, rounding turns the gradients into noise."""
-    first, found = model.matrices([0], "mlp_output"), []
+    first, found = model.architecture.matrices([0], "mlp_output"), []
     for model.mixed in (False, True):
         _, factors = gradient_factors(first, model.answer_logits, [model.tokens.ordinary_example()])
         found.append(next(iter(factors.values()))[0])

@@ -17,6 +17,11 @@ def on_route(tokens: Sequence[int], route: int | None) -> list[int]:
     return list(tokens) if route is None else [token + (route + 1) * ROUTE for token in tokens]
 
 
+def routes_of(tokens: Tensor) -> Tensor:
+    """Flattened, with -1 for a token on none."""
+    return tokens.flatten() // ROUTE - 1
+
+
 @dataclass(frozen=True)
 class Routed:
     """A prompt as the model is to read it."""

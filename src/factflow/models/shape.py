@@ -9,6 +9,9 @@ from factflow.data.cases import plainly
 
 EVERY_KIND = ("decoder", "encoder-decoder", "classifier")
 RELATIVE_CONTEXT = 512  # what T5 was trained on; its positions set no limit
+BATCH_TOKENS = (
+    512  # of a backward pass on a CPU: more adds padding, and fewer leaves the products too small to be quick
+)
 WEIGHT_SHARE = 0.55  # of a GPU's memory; an editor's matrices and the batches need the rest
 
 
@@ -62,6 +65,11 @@ class Shape:
     def square_bytes(self) -> int:
         """Of a d_in × d_in matrix in float64."""
         return 8 * self.mlp_width**2
+
+    @property
+    def write_bytes(self) -> int:
+        """What a least-squares write holds for each layer."""
+        return self.matrix_bytes + self.square_bytes
 
     @property
     def loss_bytes(self) -> int:

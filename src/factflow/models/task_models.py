@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
-from factflow.models.base import Model, Part, Score
-from factflow.models.products import LINEAR, matrix_of
+from factflow.models.base import Model, Score
+from factflow.models.decoding import plain_generation
 from factflow.models.tokens import Example, LabelTokens, PairTokens
 
 BEAMS = 5
@@ -25,13 +25,9 @@ R = TypeVar("R")
 class TaskModel(Model):
     def __init__(self, network: PreTrainedModel, precision: str | None) -> None:
         super().__init__(network, precision)
-        self.head = _linears(network)[-1]
-        self.stacks = _stacks(network)
-        if max(map(len, self.stacks), default=0) != self.shape.depth or network.config.pad_token_id is None:
-            raise FactflowError(
-                f"this {network.config.model_type} model has no stack of blocks or no padding token, so it is not "
-                "supported. Choose one such as BERT, BART or T5."
-            )
+        self.head = self.architecture.head
+        if network.config.pad_token_id is None:
+            raise FactflowError(f"this {network.config.model_type} model has no padding token. Set its pad_token_id.")
 
     @abstractmethod
     def _logits(self, examples: Sequence[Example]) -> Tensor:
@@ -40,14 +36,6 @@ class TaskModel(Model):
     @abstractmethod
     def candidates(self, prompts: Sequence[list[int]], progress: Progress = silent) -> list[list[list[int]]]:
         """For each prompt, the few answers that the model finds likeliest."""
-
-    def linears(self, layer: int, part: Part) -> list[Any]:
-        found = []
-        for *earlier, down in (_linears(stack[layer]) for stack in self.stacks if layer < len(stack)):
-            # An MLP ends its block, and has one or two maps that lead into its last.
-            ups = [linear for linear in earlier[-2:] if len(matrix_of(linear)) == matrix_of(down).shape[1]]
-            found += [*{"block": earlier, "mlp": ups, "mlp_output": []}[part], down]
-        return found
 
     def answer_logits(self, examples: Sequence[Example]) -> Tensor:
         with self.fast():
@@ -60,17 +48,10 @@ class TaskModel(Model):
         for example in examples:
             sharing.setdefault((len(example.prompt), *example.inputs), []).append(example)
 
-        def scored(logits: Tensor, answer: list[int]) -> Score:
-            logprob, *tempered = (
-                (logits / temperature).log_softmax(-1)[range(len(answer)), answer].double().sum().item()
-                for temperature in (1, *temperatures)
-            )
-            return Score(answer, logprob, logits.argmax(-1).tolist(), tempered)
-
         def work(groups: Sequence[list[Example]]) -> list[dict[int, Score]]:
             logits = self._logits([group[0] for group in groups]).split([len(group[0].answer) for group in groups])
             return [
-                {id(example): scored(own, example.answer) for example in group}
+                {id(example): Score.of(own, example.answer, temperatures) for example in group}
                 for group, own in zip(groups, logits, strict=True)
             ]
 
@@ -157,33 +138,12 @@ class EncoderDecoder(TaskModel):
         special = {
             key: getattr(network.config, key) for key in ("decoder_start_token_id", "eos_token_id", "pad_token_id")
         }
-        # A checkpoint's own settings, such as BART's ban on repeats, would give other answers than are scored.
-        own, network.generation_config = network.generation_config, GenerationConfig(**special)
-        try:
-            with self.head.register_forward_pre_hook(lambda _, inputs: inputs[0].float()):
-                found = network.generate(
-                    tokens,
-                    attention_mask=mask.long(),
-                    num_beams=beams,
-                    num_return_sequences=beams,
-                    max_new_tokens=max(counts),
-                )
-        finally:
-            network.generation_config = own
+        options = {"num_beams": beams, "num_return_sequences": beams, "max_new_tokens": max(counts)}
+        with plain_generation(network, self.head, special):
+            found = network.generate(tokens, attention_mask=mask.long(), **options)
 
         def ended(row: list[int]) -> list[int]:
             return row[: row.index(special["eos_token_id"]) + 1] if special["eos_token_id"] in row else row
 
         rows = found[:, 1:].unflatten(0, (-1, beams)).tolist()
         return [[ended(row[:count]) for row in each] for each, count in zip(rows, counts, strict=True)]
-
-
-def _linears(module: nn.Module) -> list[Any]:
-    return [each for each in module.modules() if isinstance(each, LINEAR)]
-
-
-def _stacks(module: nn.Module) -> list[nn.ModuleList]:
-    """The outermost lists of modules: an encoder's blocks, and a decoder's."""
-    if isinstance(module, nn.ModuleList):
-        return [module]
-    return [stack for child in module.children() for stack in _stacks(child)]

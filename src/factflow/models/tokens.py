@@ -1,20 +1,14 @@
 """Text to tokens, one way for editing and for scoring."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
 from factflow.common.errors import FactflowError, quoted
-from factflow.data.cases import space_between
+from factflow.models.prompts import PromptFormat
 from factflow.models.shape import label_number
 
-SLOT = "@PROMPT@"
-# Some chat templates write today's date, which would change the results daily.
-FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
-NO_THINKING = {"enable_thinking": False, "thinking": False}  # what chat templates call the switch
-OPEN_THOUGHT = re.compile(r"([<\[]\|?)(?!end)([\w:]*(?:think|thought|reasoning)\w*\|?[>\]])\s*$", re.IGNORECASE)
 ORDINARY_TEXT = (
     "Last spring Anna Lindqvist moved from Uppsala to Lisbon, where she teaches chemistry and plays the cello. "
     "Her brother works for Siemens, and has written a short history of the Ottoman Empire."
@@ -42,20 +36,7 @@ class Tokens:
         self.limit = limit  # the most tokens that the model attends to
         adds_start = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self.start: list[int] = [tokenizer.bos_token_id] if adds_start else []
-        self.prompt_format = prompt_format
-        self.before = self.after = ""  # what a prompt stands between
-        if prompt_format == "chat":
-            turn = [{"role": "user", "content": SLOT}]
-            text = tokenizer.apply_chat_template(
-                turn,
-                tokenize=False,
-                add_generation_prompt=True,
-                chat_template=FIXED_DATE + tokenizer.get_chat_template(),
-                **NO_THINKING,
-            )
-            self.before, _, self.after = text.partition(SLOT)
-            if thought := OPEN_THOUGHT.search(self.after):  # the template has no switch, so the thought is left empty
-                self.after += f"\n{_closing(tokenizer, *thought.groups())}\n\n"
+        self.format = PromptFormat.of(prompt_format, tokenizer)
 
     def plain(self, text: str) -> list[int]:
         """With no special token, not even where the text spells one."""
@@ -89,20 +70,19 @@ class Tokens:
 
     def opening(self, text: str) -> list[int]:
         """As the beginning of a prompt. A chat template spells its own special tokens, the start token among them."""
-        if self.prompt_format == "plain":
+        if not self.format.is_chat:
             return self.encode(text)
-        return self.tokenizer.encode(self.before + text, add_special_tokens=False, verbose=False)
+        return self.tokenizer.encode(self.format.before + text, add_special_tokens=False, verbose=False)
 
     def prompt(self, text: str) -> list[int]:
         """Ready for the model to answer."""
-        return self.opening(text.strip() + self.after)
+        return self.opening(text.strip() + self.format.after)
 
     def text_of(self, prompt: list[int]) -> str:
         """The text that `prompt` was given."""
-        if self.prompt_format == "plain":
+        if not self.format.is_chat:
             return self.decode(prompt)
-        text = self.tokenizer.decode(prompt, clean_up_tokenization_spaces=False)
-        return text.removeprefix(self.before).removesuffix(self.after)
+        return self.format.unwrapped(self.tokenizer.decode(prompt, clean_up_tokenization_spaces=False))
 
     def continuation(self, prompt: list[int], tokens: list[int]) -> str:
         """The text that the tokens add. Decoded alone, some tokenizers would drop its first space."""
@@ -113,16 +93,16 @@ class Tokens:
 
     def example(self, prompt: str, answer: str, name: object) -> Example:
         """The answer's tokens are those after the prompt's when the two are tokenised as one text."""
-        if self.before and any(special in prompt + answer for special in self.tokenizer.all_special_tokens):
+        if self.format.is_chat and any(special in prompt + answer for special in self.tokenizer.all_special_tokens):
             raise FactflowError(
                 f"{name}: its text spells a special token, which would break the chat format. Reword it."
             )
         prompt, answer = prompt.strip(), answer.strip()
-        space = "" if self.after[-1:].isspace() else space_between(prompt, answer)  # a template may end its own line
-        tokens = self.opening(prompt + self.after + space + answer)
+        space = self.format.space(prompt, answer)
+        tokens = self.opening(prompt + self.format.after + space + answer)
         if not space and tokens[: len(asked := self.prompt(prompt))] != asked:
             tokens = asked + self._after("\n", answer)  # a token spans both, which no reply to the prompt can hold
-        length = self.count_through(prompt + self.after, tokens)
+        length = self.count_through(prompt + self.format.after, tokens)
         if length == len(tokens):
             raise FactflowError(
                 f"{name}: the tokenizer gives the answer {quoted(answer)} no token of its own. Reword it."
@@ -155,18 +135,6 @@ class Tokens:
     def _after(self, anchor: str, text: str) -> list[int]:
         # No token spans a lone space, but some tokenizers mark the start of a text: a word in front absorbs the mark.
         return self.plain(anchor + text)[len(self.plain(anchor)) :]
-
-
-def _closing(tokenizer: PreTrainedTokenizerBase, bracket: str, name: str) -> str:
-    """The tag that ends a thought: </think> for <think>, and <|END_THINKING|> for <|START_THINKING|>."""
-    ended = re.sub("^(START|BEGIN)", "END", re.sub("^(start|begin)", "end", name))
-    tag = bracket + (ended if ended != name else f"/{name}")
-    if "|" in tag and tag not in tokenizer.get_vocab() and tag not in tokenizer.get_chat_template():
-        raise FactflowError(
-            f"the chat template always opens a thought with {bracket}{name}, and does not show how one ends. "
-            "Use the prompt format plain, or give the tokenizer a template that goes straight to the answer."
-        )
-    return tag
 
 
 class PairTokens(Tokens):

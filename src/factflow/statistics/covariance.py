@@ -9,10 +9,11 @@ from torch import Tensor
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
+from factflow.models.decoder import Decoder
 from factflow.models.gradients import gradient_factors
-from factflow.models.model import LanguageModel
-from factflow.models.packing import Pack, Places
 from factflow.models.products import multiply
+from factflow.models.runners.base import Tap
+from factflow.models.shape import BATCH_TOKENS
 from factflow.models.tokens import Example
 from factflow.statistics.sampling import made_up_names
 
@@ -22,32 +23,32 @@ LEADS, LEAD_TOKENS = 32, 10
 
 
 def covariances(
-    model: LanguageModel, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
+    model: Decoder, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
 ) -> dict[int, Tensor]:
     """Per layer, the mean of k kᵀ over every token, uncentred: (d_in, d_in), on the CPU. One pass serves all layers."""
     return _second_moments(_keys(model, layers, windows, slice(None)), sum(map(len, windows)), progress)
 
 
 def name_covariances(
-    model: LanguageModel, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
+    model: Decoder, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
 ) -> dict[int, Tensor]:
     """Likewise at the last token of made-up names, every other one after a few words of the text."""
     names = made_up_names(model.tokens, NAMES_PER_DIMENSION * model.shape.mlp_width)
     leads = [model.tokens.decode(window[:LEAD_TOKENS]) for window in windows[:: math.ceil(len(windows) / LEADS)]]
     texts = [*names[::2], *(f"{lead}. {name}" for lead, name in zip(cycle(leads), names[1::2]))]
-    rows = [row[: model.shape.context] for row in map(model.tokens.encode, texts) if len(row) > 1]  # see `Rows.of`
+    rows = [row[: model.shape.context] for row in map(model.tokens.encode, texts) if len(row) > 1]  # see `rows_of`
     return _second_moments(_keys(model, layers, rows, slice(-1, None)), len(rows), progress)
 
 
 def gradient_covariances(
-    model: LanguageModel, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
+    model: Decoder, layers: Sequence[int], windows: Sequence[list[int]], progress: Progress = silent
 ) -> dict[int, Tensor]:
     """Per layer, the mean of g gᵀ, with g the gradient of the text's loss for the MLP's output at a token: (d, d)."""
     every = max(1, sum(map(len, windows)) // (GRADIENTS_PER_DIMENSION * model.shape.width))
     examples = [Example(window[:1], window[1:]) for window in windows[::every] if len(window) > 1]
     if not examples:
         raise FactflowError("one token of text has no gradient. Raise statistics.tokens.")
-    linears = {str(layer): model.layout.linear(layer) for layer in layers}
+    linears = {str(layer): model.architecture.linear(layer) for layer in layers}
 
     def work(batch: Sequence[Example]) -> dict[int, Tensor]:
         _, factors = gradient_factors(linears, model.answer_logits, batch)  # of each example's mean loss
@@ -55,7 +56,7 @@ def gradient_covariances(
         return {int(layer): (lengths * left).flatten(0, 1) for layer, (left, _) in factors.items()}
 
     per_token = model.shape.search_bytes + model.shape.loss_bytes
-    batches = model.budget.map(work, examples, lambda example: len(example.inputs), per_token, on_cpu=512)
+    batches = model.budget.map(work, examples, lambda example: len(example.inputs), per_token, on_cpu=BATCH_TOKENS)
     return _second_moments((found for _, found in batches), sum(len(each.answer) for each in examples), progress)
 
 
@@ -63,16 +64,11 @@ MOMENTS = {"text": covariances, "names": name_covariances, "gradients": gradient
 
 
 def _keys(
-    model: LanguageModel, layers: Sequence[int], rows: Sequence[list[int]], wanted: slice
+    model: Decoder, layers: Sequence[int], rows: Sequence[list[int]], wanted: slice
 ) -> Iterator[dict[int, Tensor]]:
     """Batch by batch, each layer's keys at the wanted tokens of the rows: (tokens, d_in)."""
-
-    @torch.no_grad()
-    def work(pack: Pack, places: Places) -> dict[int, Tensor]:
-        tokens = [place for nodes in places.values() for place in nodes[wanted]]  # a shared one counts for each row
-        return {layer: keys.flatten(0, 1)[tokens] for layer, keys in model.keys(layers, pack).items()}
-
-    return model.map_rows(work, rows, 2 * len(layers) * model.shape.mlp_width)
+    taps = [Tap(model.architecture.linear(layer), "input") for layer in layers]
+    return (dict(zip(layers, keys, strict=True)) for _, keys in model.runner.activations(rows, taps, wanted))
 
 
 def _second_moments(batches: Iterable[dict[int, Tensor]], total: int, progress: Progress) -> dict[int, Tensor]:

@@ -9,18 +9,17 @@ from torch import Tensor
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
-from factflow.models.generation import sample
-from factflow.models.model import LanguageModel
+from factflow.models.decoder import Decoder
 from factflow.models.tokens import Tokens
 
 
-def own_text(model: LanguageModel, tokens: int, window: int, seed: int, progress: Progress = silent) -> Tensor:
+def own_text(model: Decoder, tokens: int, window: int, seed: int, progress: Progress = silent) -> Tensor:
     """Sampled from the model, each window the beginning of a new document: (tokens,)."""
     tokenizer = model.tokens.tokenizer
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     if start is None:
         raise FactflowError("the tokenizer has no start or end token to sample from. Use a text file as the corpus.")
-    texts = sample(model, [[start]] * math.ceil(tokens / window), 1 + window, seed, progress=progress)
+    texts = model.sample([[start]] * math.ceil(tokens / window), 1 + window, seed, progress=progress)
     return torch.tensor(texts)[:, 1:].flatten()[:tokens]
 
 

@@ -7,17 +7,16 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from factflow.models.model import LanguageModel
-from factflow.models.reading import last_outputs
+from factflow.models.decoder import Decoder
 
 STEP_SHARE = 0.2
 RIDGE_SHARE = 0.8
 RADIUS_SHARE = 0.1
 
 
-def learning_rate(model: LanguageModel, layer: int) -> float:
+def learning_rate(model: Decoder, layer: int) -> float:
     """Adam moves each coordinate by about its rate, so that is a share of a typical coordinate of the hidden state."""
-    states = last_outputs(model, layer, _typical_rows(model))
+    states = model.last_outputs(layer, _typical_rows(model))
     return rounded(STEP_SHARE * states.square().mean(1).sqrt().median().item())  # the first token's is far larger
 
 
@@ -26,12 +25,12 @@ def ridge(null_eigenvalues: Tensor) -> float:
     return rounded(RIDGE_SHARE * null_eigenvalues.sum().item())
 
 
-def radius(model: LanguageModel, keys: Callable[[list[list[int]]], Tensor]) -> float:
+def radius(model: Decoder, keys: Callable[[list[list[int]]], Tensor]) -> float:
     """A share of a typical key's length, above the few hundredths by which running in bfloat16 moves a key."""
     return rounded(RADIUS_SHARE * keys(_typical_rows(model)).norm(dim=1).median().item())
 
 
-def _typical_rows(model: LanguageModel) -> list[list[int]]:
+def _typical_rows(model: Decoder) -> list[list[int]]:
     tokens = model.tokens.ordinary_text()
     return [tokens[:end] for end in range(1, len(tokens) + 1)]
 

@@ -2,14 +2,13 @@
 
 import math
 
-from factflow.models.shape import WEIGHT_SHARE, Shape
+from factflow.models.shape import BATCH_TOKENS, WEIGHT_SHARE, Shape
 from factflow.pipeline.gpus import Gpus
 from factflow.pipeline.job import Job, Resources
 from factflow.pipeline.planning.sources import ModelFiles
 
 MB = 2**20
 PROCESS_MB = 1500  # Python, torch and transformers
-BATCH_TOKENS = 512  # of a search: the usual on a CPU, and enough to keep a GPU at work
 
 
 def device_bytes(step: str, shape: Shape, weights: int, held: int) -> int:
@@ -17,7 +16,8 @@ def device_bytes(step: str, shape: Shape, weights: int, held: int) -> int:
     if step == "null_space":
         return 5 * shape.square_bytes  # the matrix, its eigenvectors and the solver's workspace
     head = 6 * shape.vocabulary * shape.width  # in float32 and in bfloat16
-    passing = max(3 * shape.square_bytes, BATCH_TOKENS * shape.search_bytes)  # building a matrix, or a batch
+    per_token = shape.search_bytes + shape.loss_bytes * (step == "covariance")  # that of gradients reads every loss
+    passing = max(3 * shape.square_bytes, BATCH_TOKENS * per_token)  # building a matrix, or a batch
     return weights + head + held + passing
 
 
@@ -26,8 +26,6 @@ def resources(job: Job, model: ModelFiles, device: str, gpus: Gpus) -> Resources
         return Resources(downloads=job.arguments["corpus"] == "wikipedia")
     weights = model.weight_bytes
     needed = device_bytes(job.step, model.shape, weights, job.held_bytes)
-    if job.arguments.get("of") == "gradients":
-        needed += BATCH_TOKENS * model.shape.loss_bytes
     host_mb = PROCESS_MB + (needed + weights // 2) // MB  # a float32 checkpoint gets a copy in bfloat16
     if device == "cpu" or (device == "auto" and not gpus.names):
         return Resources(threads=min(max(weights // (64 * MB), 1), 32), mem_mb=host_mb)

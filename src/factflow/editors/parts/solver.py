@@ -2,7 +2,7 @@
 
     ΔW = R (I + KᵀAK)⁻¹ KᵀA
 
-A (d_in × d_in) says how freely each direction may change: (λC)⁻¹ gives MEMIT, and P / ridge AlphaEdit. This equals the
+A (d_in × d_in) is the inverse of the penalty on a change: (λC)⁻¹ gives MEMIT, and P / ridge AlphaEdit. This equals the
 papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + KᵀAK, it is leftᵀ right for
 
     left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
@@ -23,10 +23,21 @@ from factflow.editors.changes import Change
 FOLD_ROWS = 256
 
 
-def solve(keys: Tensor, free_keys: Tensor, residuals: Tensor) -> Change:
-    """`keys` is Kᵀ (n, d_in) and `free_keys` KᵀA, both in float64. `residuals` is (n, d_out)."""
-    lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + free_keys @ keys.T)
-    left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), free_keys))
+def inverted(covariance: Tensor, layer: int) -> Tensor:
+    """In float64."""
+    lower, singular = torch.linalg.cholesky_ex(covariance.double())
+    if singular:
+        raise FactflowError(
+            f"the covariance of layer {layer} cannot be inverted. Raise statistics.tokens to several times the "
+            f"layer's {len(covariance):,} dimensions, or use a more varied corpus."
+        )
+    return torch.cholesky_inverse(lower)
+
+
+def solve(keys: Tensor, weighted_keys: Tensor, residuals: Tensor) -> Change:
+    """`keys` is Kᵀ (n, d_in) and `weighted_keys` KᵀA, both in float64. `residuals` is (n, d_out)."""
+    lower, failed = torch.linalg.cholesky_ex(torch.eye(len(keys), device=keys.device) + weighted_keys @ keys.T)
+    left, right = (solve_triangular(lower, side, upper=False) for side in (residuals.double(), weighted_keys))
     change = Change(left.float().contiguous(), right.float().contiguous())
     if failed or not change.is_finite():
         raise FactflowError(
@@ -35,16 +46,16 @@ def solve(keys: Tensor, free_keys: Tensor, residuals: Tensor) -> Change:
     return change
 
 
-class Writer:
-    def __init__(self, freedom: Tensor) -> None:
-        self.freedom = freedom  # A in float64, before the recent changes; updated in place, as it can take gigabytes
+class Solver:
+    def __init__(self, inverse: Tensor) -> None:
+        self.inverse = inverse  # A in float64, before the recent changes; updated in place, as it can take gigabytes
         self.folded = False
-        self.recent = freedom.new_zeros(0, len(freedom))  # their right factors
+        self.recent = inverse.new_zeros(0, len(inverse))  # their right factors
         self.liftable: dict[str, Tensor] = {}  # protected keys, on the CPU
 
     def solve(self, keys: Tensor, residuals: Tensor) -> Change:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
-        return solve(keys.double(), self._free(keys.double()), residuals)
+        return solve(keys.double(), self._weighted(keys.double()), residuals)
 
     def protect(self, change: Change) -> None:
         """Make later writes spare the keys of this one."""
@@ -63,22 +74,22 @@ class Writer:
         """Make later writes go as if the keys of these names, if there are any, had never been protected."""
         if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
             root = self._root(torch.stack(found), -1)
-            self.freedom.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
+            self.inverse.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
             self.folded = True
 
     def _narrow(self, right: Tensor) -> None:
         self.recent = torch.cat([self.recent, right])
         if len(self.recent) >= FOLD_ROWS:  # a pass over A costs much the same for one row as for hundreds
-            self.freedom.addmm_(self.recent.T, self.recent, alpha=-1)
+            self.inverse.addmm_(self.recent.T, self.recent, alpha=-1)
             self.recent, self.folded = self.recent[:0], True
 
     def _root(self, keys: Tensor, sign: int) -> Tensor:
         """L⁻¹ KᵀA, for L Lᵀ = I ± KᵀAK"""
-        keys = keys.to(self.freedom)
-        free_keys = self._free(keys)
-        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + sign * free_keys @ keys.T)
-        return solve_triangular(lower, free_keys, upper=False)
+        keys = keys.to(self.inverse)
+        weighted_keys = self._weighted(keys)
+        lower = torch.linalg.cholesky(torch.eye(len(keys), device=keys.device) + sign * weighted_keys @ keys.T)
+        return solve_triangular(lower, weighted_keys, upper=False)
 
-    def _free(self, keys: Tensor) -> Tensor:
+    def _weighted(self, keys: Tensor) -> Tensor:
         """KᵀA"""
-        return keys @ self.freedom - (keys @ self.recent.T) @ self.recent
+        return keys @ self.inverse - (keys @ self.recent.T) @ self.recent

@@ -44,9 +44,9 @@ class GrowingCache(Cache):  # type: ignore[misc]
             room[:, :, start:end] = new
         return tuple(room[:, :, :end] for room in self.room[layer])
 
-    def open_with(self, past: FrozenCache, rows: int) -> None:
-        """Begin every row with the one sequence that `past` holds."""
-        for layer, (keys, values) in past.kept.items():
+    def open_with(self, opening: FrozenCache, rows: int) -> None:
+        """Begin every row with the one sequence that `opening` holds."""
+        for layer, (keys, values) in opening.kept.items():
             self.update(keys.expand(rows, -1, -1, -1), values.expand(rows, -1, -1, -1), layer)
 
     def keep_rows(self, keep: list[int]) -> None:

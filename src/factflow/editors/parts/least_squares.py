@@ -1,0 +1,104 @@
+"""Write a whole round by least squares, layer by layer, and keep later rounds off its keys."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from factflow.data.cases import Request
+from factflow.editors.base import Part, Saved
+from factflow.editors.changes import Change, LowRank
+from factflow.editors.parts.locate import Target
+from factflow.editors.parts.solver import Solver
+from factflow.models.decoder import Decoder
+from factflow.models.runners.base import FactRows
+
+
+def mean_keys(model: Decoder, layer: int, facts: Sequence[FactRows], bare_share: float = 0.5) -> Tensor:
+    """(facts, d_in). The other contexts share what the bare one does not have."""
+    keys = model.last_keys(layer, [subject for fact in facts for subject in fact.subjects]).unflatten(
+        0, (len(facts), -1)
+    )
+    return keys[:, 1:].mean(1).lerp(keys[:, 0], bare_share) if keys.shape[1] > 1 else keys[:, 0]
+
+
+class LeastSquares(Part):
+    def __init__(self, model: Decoder, layers: Sequence[int], inverse: Callable[[int], Tensor], protect: bool) -> None:
+        """`inverse` gives a layer's matrix A of solver.py, before any edit. With `protect`, written keys are spared."""
+        self.model, self.layers, self.inverse, self.protect = model, layers, inverse, protect
+        self.changes = LowRank(model.weights)
+        self.solvers: dict[int, Solver] = {}  # once prepared
+        self._forget_unsaved()
+
+    def prepare(self) -> dict[str, Any]:
+        self.solvers = {layer: Solver(self.inverse(layer)) for layer in self.layers}
+        return {}
+
+    def __call__(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
+        """As MEMIT spreads it: each layer closes an equal share of the gap that the layers below it have left."""
+        goals = torch.stack([target.start + target.delta for target in targets])
+
+        def equations(layer: int) -> tuple[Tensor, Tensor]:
+            gaps = goals - self.model.last_outputs(self.layers[-1], [fact.subjects[0] for fact in facts])
+            return mean_keys(self.model, layer, facts), gaps / len(self.layers[self.layers.index(layer) :])
+
+        return self.solve([fact.request for fact in facts], equations)
+
+    def solve(self, requests: Sequence[Request], equations: Callable[[int], tuple[Tensor, Tensor]]) -> float:
+        """`equations` gives a layer's keys and residuals, once the layers below it are written. Returns the norm."""
+        assert self.solvers, "call prepare() before editing"
+        liftable = self.protect and all(request.revisable for request in requests)
+        rows = {request.question: row for row, request in enumerate(requests) if liftable}
+        self.questions.append(list(rows))
+
+        squared_norm = 0.0
+        for layer, solver in self.solvers.items():
+            keys, residuals = equations(layer)
+            solver.lift(rows)  # or the answers that these facts replace would hold them off
+            change = solver.solve(keys, residuals)
+            self.changes.add(self.model.architecture.name(layer), change)
+            self.keys[layer].append(keys[list(rows.values())].cpu())
+            self._protect(solver, change, dict(zip(rows, self.keys[layer][-1], strict=True)))
+            squared_norm += change.squared_norm()
+        return squared_norm**0.5
+
+    def spare(self, layer: int, keys: Tensor) -> None:
+        """Make the coming write and all later ones leave the outputs for these keys as they are."""
+        self.spared[f"spared.{layer}.{len(self.questions)}"] = keys
+        self.solvers[layer].spare(keys)
+
+    def _protect(self, solver: Solver, change: Change, liftable: dict[str, Tensor]) -> None:
+        if liftable:
+            solver.hold(liftable)
+        elif self.protect:
+            solver.protect(change)
+
+    def _forget_unsaved(self) -> None:
+        # Each write's facts that may yet be replaced, by their questions, and their keys.
+        self.questions: list[list[str]] = []
+        self.keys: dict[int, list[Tensor]] = {layer: [] for layer in self.layers}
+        self.spared: dict[str, Tensor] = {}  # keys, by their layer and the write that they came before
+
+    def save(self) -> Saved:
+        keys = {f"keys.{layer}": torch.cat(own) for layer, own in self.keys.items() if any(self.questions)}
+        saved = self.changes.save() | Saved(keys | self.spared, {"questions": self.questions})
+        self._forget_unsaved()
+        return saved
+
+    def restore(self, saved: Saved) -> None:
+        changes = self.changes.replay(saved)
+        for layer, solver in self.solvers.items() if self.protect else ():
+            keys = iter(saved.tensors.get(f"keys.{layer}", ()))
+            writes = zip(changes[self.model.architecture.name(layer)], saved.notes["questions"], strict=True)
+            for number, (change, questions) in enumerate(writes):
+                if (spared := saved.tensors.get(f"spared.{layer}.{number}")) is not None:
+                    solver.spare(spared)
+                solver.lift(questions)
+                self._protect(solver, change, {question: next(keys) for question in questions})
+
+    def reset(self) -> None:
+        self.changes.reset()
+        self._forget_unsaved()
+        for layer, solver in self.solvers.items():
+            self.solvers[layer] = Solver(self.inverse(layer) if solver.folded else solver.inverse)

@@ -1,0 +1,89 @@
+"""Gradient descent on the new answers, with a fresh optimizer for each round.
+
+What is trained is a float32 change beside each frozen weight, so a 16-bit checkpoint's rounding loses no step.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from factflow.common.progress import Progress
+from factflow.data.cases import Request
+from factflow.editors.parts.losses import AnswerLoss, BatchResult
+from factflow.editors.settings import TuningSettings
+from factflow.models.base import Model, TrainingExample
+from factflow.models.gradients import adding
+from factflow.models.products import matrix_of
+from factflow.models.routing import Routed
+
+OPTIMIZERS: dict[str, Any] = {"adam": partial(torch.optim.Adam, fused=True), "rmsprop": torch.optim.RMSprop}
+
+
+def fine_tune(
+    model: Model,
+    settings: TuningSettings,
+    requests: Sequence[Request],
+    progress: Progress,
+    with_end_token: bool = False,
+    shuffle: Callable[[int], torch.Generator] | None = None,
+    limit: float | None = None,
+) -> tuple[dict[str, Tensor], dict[str, float]]:
+    """The change that teaches the facts, by the name of its parameter, and how that went. The model stays as it is.
+
+    `shuffle` gives each epoch's random numbers. No entry of the change goes past `limit`.
+    """
+
+    def example_of(request: Request) -> TrainingExample:
+        example = model.tokens.example(request.prompt, request.target, request)
+        answer = example.answer + (model.tokens.ending(example) if with_end_token else [])
+        return TrainingExample(request, [(Routed(example.prompt), answer)], settings.loss == "last_position")
+
+    def learnt(result: BatchResult) -> bool:
+        return result.correct if settings.until == "correct" else fmean(result.losses) < settings.stop_loss
+
+    examples = list(map(example_of, requests))
+    objective = AnswerLoss(model, examples, settings.edited_layers[0])
+    changes, terms = _zero_changes(model, settings)
+    optimizer = OPTIMIZERS[settings.optimizer](changes.values(), lr=settings.learning_rate)
+    with adding(terms):
+        for epoch in range(1, settings.steps + 1):
+            order = (
+                torch.randperm(len(examples), generator=shuffle(epoch), device="cpu")
+                if shuffle
+                else range(len(examples))
+            )
+            seen = BatchResult()
+            for first in range(0, len(examples), settings.mini_batch):
+                batch = [examples[number] for number in order[first : first + settings.mini_batch]]
+                seen += (result := objective.backward(list(changes.values()), dict.fromkeys(batch, 1 / len(batch))))
+                if not learnt(result):
+                    optimizer.step()
+                    if limit:
+                        for change in changes.values():
+                            change.detach().clamp_(-limit, limit)
+            progress(epoch / settings.steps)
+            if learnt(seen):
+                break
+    return {name: change.detach() for name, change in changes.items()}, {"loss": fmean(seen.losses), "steps": epoch}
+
+
+def _zero_changes(model: Model, settings: TuningSettings) -> tuple[dict[str, Tensor], dict[Any, Callable[..., Tensor]]]:
+    """A change for each trained parameter, and what they add to each linear map's output."""
+    whole_blocks = settings.trains != "mlp_output"
+    linears = model.architecture.matrices(settings.edited_layers, "block" if whole_blocks else "mlp_output")
+    changes: dict[str, Tensor] = {}
+    terms: dict[Any, Callable[..., Tensor]] = {}
+    for path, linear in linears.items():
+        parameters = {"weight": matrix_of(linear), "bias": None if whole_blocks else linear.bias}
+        own = {
+            kind: torch.zeros(value.shape, device=value.device, requires_grad=True)
+            for kind, value in parameters.items()
+            if value is not None
+        }
+        changes |= {f"{path}.{kind}": change for kind, change in own.items()}
+        terms[linear] = partial(torch.nn.functional.linear, **own)
+    return changes, terms

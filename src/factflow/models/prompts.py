@@ -1,0 +1,59 @@
+"""How a prompt is put to a model: as plain text, or as a user's turn in its chat template."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from transformers import PreTrainedTokenizerBase
+
+from factflow.common.errors import FactflowError
+from factflow.data.cases import space_between
+
+SLOT = "@PROMPT@"
+# Some chat templates write today's date, which would change the results daily.
+FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
+NO_THINKING = {"enable_thinking": False, "thinking": False}  # what chat templates call the switch
+OPEN_THOUGHT = re.compile(r"([<\[]\|?)(?!end)([\w:]*(?:think|thought|reasoning)\w*\|?[>\]])\s*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    is_chat: bool = False
+    before: str = ""  # what a prompt stands between
+    after: str = ""
+
+    @classmethod
+    def of(cls, name: str, tokenizer: PreTrainedTokenizerBase) -> Self:
+        """`plain` or `chat`. In a chat, thinking is turned off, so that the answer opens the reply."""
+        if name == "plain":
+            return cls()
+        text = tokenizer.apply_chat_template(
+            [{"role": "user", "content": SLOT}],
+            tokenize=False,
+            add_generation_prompt=True,
+            chat_template=FIXED_DATE + tokenizer.get_chat_template(),
+            **NO_THINKING,
+        )
+        before, _, after = text.partition(SLOT)
+        if thought := OPEN_THOUGHT.search(after):  # the template has no switch, so the thought is left empty
+            after += f"\n{_closing(tokenizer, *thought.groups())}\n\n"
+        return cls(True, before, after)
+
+    def space(self, prompt: str, answer: str) -> str:
+        """What goes before the answer. A template may end its own line."""
+        return "" if self.after[-1:].isspace() else space_between(prompt, answer)
+
+    def unwrapped(self, text: str) -> str:
+        return text.removeprefix(self.before).removesuffix(self.after)
+
+
+def _closing(tokenizer: PreTrainedTokenizerBase, bracket: str, name: str) -> str:
+    """The tag that ends a thought: </think> for <think>, and <|END_THINKING|> for <|START_THINKING|>."""
+    ended = re.sub("^(START|BEGIN)", "END", re.sub("^(start|begin)", "end", name))
+    tag = bracket + (ended if ended != name else f"/{name}")
+    if "|" in tag and tag not in tokenizer.get_vocab() and tag not in tokenizer.get_chat_template():
+        raise FactflowError(
+            f"the chat template always opens a thought with {bracket}{name}, and does not show how one ends. "
+            "Use the prompt format plain, or give the tokenizer a template that goes straight to the answer."
+        )
+    return tag

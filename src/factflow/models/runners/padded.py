@@ -1,0 +1,163 @@
+"""A row to each sequence, through transformers' own forward pass and `generate`. Slower, but it suits every decoder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from factflow.common.progress import Progress
+from factflow.models.base import Reader, Score, Trainer, TrainingExample, answer_losses
+from factflow.models.decoding import Decoding, plain_generation
+from factflow.models.routing import ROUTE, Routed, on_route, routes_of
+from factflow.models.runners.base import FactRows, Runner, SearchBatch, Tap
+from factflow.models.tokens import Example
+
+
+class PaddedRunner(Runner):
+    def logits(self, rows: Sequence[list[int]], reads: Sequence[Sequence[int]]) -> Tensor:
+        """In float32, at the places `reads` of each row in turn. Padding is on the right, where no token looks."""
+        tensors = [torch.tensor(row, device="cpu") for row in rows]
+        tokens, mask = (
+            pad_sequence(each, batch_first=True).to(self.model.device)
+            for each in (tensors, list(map(torch.ones_like, tensors)))
+        )
+        places = _flat_places(rows, reads)
+        with (
+            self.branched(lambda _: routes_of(tokens)),
+            self.architecture.head.register_forward_pre_hook(
+                lambda _, given: given[0].flatten(0, 1)[None, places].float()
+            ),
+        ):
+            output = self.model.network(input_ids=tokens % ROUTE, attention_mask=mask, use_cache=False)
+        return output.logits[0].to(self.model.device, torch.float32)
+
+    def activations(
+        self, rows: Sequence[list[int]], taps: Sequence[Tap], tokens: slice
+    ) -> Iterator[tuple[list[int], list[Tensor]]]:
+        @torch.no_grad()
+        def work(numbers: Sequence[int]) -> list[Tensor]:
+            batch = [rows[number] for number in numbers]
+            with self.tapped(taps) as found:
+                self.logits(batch, [[] for _ in batch])
+            places = _flat_places(batch, [range(len(row))[tokens] for row in batch])
+            return [values[places].float() for values in found]
+
+        shape, sizes = self.model.shape, list(map(len, rows))
+        per_token = 4 * (shape.block_floats + 2 * len(taps) * shape.mlp_width)
+        order = sorted(range(len(rows)), key=sizes.__getitem__)
+        for numbers, found in self.model.budget.map(work, order, sizes.__getitem__, per_token):
+            yield list(numbers), found
+
+    def score(
+        self, rows: Mapping[int, tuple[Routed, list[int]]], temperatures: Sequence[float]
+    ) -> Iterator[dict[int, Score]]:
+        examples = {
+            number: Example([*prompt.lead, *prompt.prompt], on_route(answer, prompt.held))
+            for number, (prompt, answer) in rows.items()
+        }
+
+        @torch.no_grad()
+        def work(numbers: Sequence[int]) -> dict[int, Score]:
+            batch = [examples[number] for number in numbers]
+            logits = self._answer_logits(batch).split([len(example.answer) for example in batch])
+            return {n: Score.of(own, rows[n][1], temperatures) for n, own in zip(numbers, logits, strict=True)}
+
+        def size(number: int) -> int:
+            return len(examples[number].inputs)
+
+        per_token = 4 * self.model.shape.block_floats + self.model.shape.loss_bytes
+        for _, scores in self.model.budget.map(work, sorted(rows, key=size), size, per_token):
+            yield scores
+
+    def generate(self, prompts: Mapping[int, Routed], decoding: Decoding, progress: Progress) -> dict[int, list[int]]:
+        """Only prompts of one length share a batch, so there is no padding for a model to mishandle."""
+        found: dict[int, list[int]] = {}
+        by_length = sorted(prompts.items(), key=lambda item: len(item[1].prompt))
+        for _, items in groupby(by_length, key=lambda item: len(item[1].prompt)):
+            for replies in self.generation_batches(partial(self._replies, prompts, decoding), dict(items), decoding):
+                found |= replies
+                progress(len(found) / len(prompts))
+        return found
+
+    def _replies(self, prompts: Mapping[int, Routed], decoding: Decoding, batch: Sequence[int]) -> dict[int, list[int]]:
+        numbers, replies = list(batch), {number: list[int]() for number in batch}
+        tokens = torch.tensor([[*prompts[n].lead, *prompts[n].prompt] for n in numbers], device=self.model.device)
+        held = tokens.new_tensor([on_route([0], prompts[number].held) for number in numbers])
+
+        def choose(so_far: Tensor, logits: Tensor) -> Tensor:
+            """Leaves `generate` no other token."""
+            chosen = so_far.new_tensor(decoding.step(so_far.shape[1] - tokens.shape[1], logits, numbers, replies))
+            return torch.full_like(logits, -torch.inf).scatter_(1, chosen[:, None], 0)
+
+        def finished(so_far: Tensor, _: Tensor) -> Tensor:
+            return so_far.new_tensor([not decoding.goes_on(n, replies[n]) for n in numbers], dtype=torch.bool)
+
+        with (
+            self.branched(lambda _: routes_of(held if replies[numbers[0]] else tokens)),
+            plain_generation(self.model.network, self.architecture.head, {"pad_token_id": 0}),
+        ):
+            self.model.network.generate(
+                tokens % ROUTE,
+                attention_mask=torch.ones_like(tokens),
+                max_new_tokens=max(decoding.counts[number] for number in numbers),
+                logits_processor=[choose],
+                stopping_criteria=[finished],
+            )
+        return replies
+
+    def reader(self, examples: Sequence[Example], layer: int) -> Reader:
+        return self._answer_logits
+
+    def _answer_logits(self, examples: Sequence[Example]) -> Tensor:
+        return self.logits([example.inputs for example in examples], list(map(_answer_places, examples)))
+
+    def trainer(self, examples: Sequence[TrainingExample], layer: int) -> Trainer:
+        return lambda batch: self.logits(
+            [row for example in batch for row in example.inputs], [own for example in batch for own in example.reads]
+        )
+
+    def search_batch(self, facts: Sequence[FactRows], layer: int) -> SearchBatch:
+        tap, starts = Tap(self.architecture.blocks[layer], "output"), dict[int, Tensor]()
+        for numbers, [outputs] in self.activations([fact.subjects[0] for fact in facts], [tap], slice(-1, None)):
+            starts.update(zip(numbers, outputs, strict=True))
+        return PaddedSearch(self, facts, torch.stack([starts[number] for number in range(len(facts))]))
+
+    def search_size(self, fact: FactRows) -> int:
+        return (len(fact.examples) + bool(fact.kl_row)) * max(len(example.inputs) for example in fact.examples)
+
+
+class PaddedSearch(SearchBatch):
+    def __init__(self, runner: PaddedRunner, facts: Sequence[FactRows], start: Tensor) -> None:
+        self.runner, self.facts, self.start = runner, facts, start
+
+    def predict(self, deltas: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
+        examples = [example for fact in self.facts for example in fact.examples]
+        kl_rows = {number: fact.kl_row for number, fact in enumerate(self.facts) if fact.kl_row}
+        rows = [*(example.inputs for example in examples), *kl_rows.values()]
+        subjects = [*(subject for fact in self.facts for subject in fact.subjects), *kl_rows.values()]
+        owners = [*(number for number, fact in enumerate(self.facts) for _ in fact.examples), *kl_rows]
+
+        is_subject = self.start.new_zeros(len(rows), max(map(len, rows)), 1)
+        is_subject[range(len(rows)), [len(subject) - 1 for subject in subjects]] = 1
+        with self.runner.shifted({layer: is_subject * delta[owners, None] for layer, delta in deltas.items()}):
+            reads = [*map(_answer_places, examples), *([len(row) - 1] for row in kl_rows.values())]
+            logits = self.runner.logits(rows, reads)
+        answers, after_subjects = logits.split([len(logits) - len(kl_rows), len(kl_rows)])
+        losses = answer_losses(answers, examples).split([len(fact.examples) for fact in self.facts])
+        return torch.stack([own.mean() for own in losses]), after_subjects.log_softmax(-1)
+
+    def keep(self, facts: Tensor) -> Self:
+        return type(self)(self.runner, [self.facts[n] for n in facts.nonzero()[:, 0].tolist()], self.start[facts])
+
+
+def _answer_places(example: Example) -> range:
+    return range(len(example.prompt) - 1, len(example.inputs))
+
+
+def _flat_places(rows: Sequence[list[int]], places: Sequence[Sequence[int]]) -> list[int]:
+    length = max(map(len, rows))
+    return [row * length + place for row, own in enumerate(places) for place in own]

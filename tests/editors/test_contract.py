@@ -174,7 +174,7 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
     assert len(found[0].predicted) >= 60
 
 
-@pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "mend", "knowledge-editor"])
+@pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "lora", "mend", "knowledge-editor"])
 @pytest.mark.parametrize("architecture", tiny.TASK_ARCHITECTURES)
 def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, name, architecture):
     # From the paper's start, twenty steps are too few for a classifier.

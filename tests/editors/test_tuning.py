@@ -7,9 +7,11 @@ import pytest
 import tiny
 import torch
 from editors import ROUNDS, build, change, examples, logprobs
+from peft import LoraConfig, inject_adapter_in_model
 from project import same_weights
 from torch.testing import assert_close
 
+from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.editors.parts import losses as answer_loss
 
@@ -101,6 +103,33 @@ def test_locft_in_rounds_equals_one_run_on_the_latest_answers(load):
         stream.edit(requests)
     once.edit([correction, *ROUNDS[0][1:], *ROUNDS[1]])
     assert same_weights(stream.model, once.model)
+
+
+@pytest.mark.parametrize(("architecture", "modules"), [("gpt2", ["c_attn"]), ("llama", ["q_proj", "v_proj"])])
+def test_lora_equals_pefts_adapter_trained_round_after_round(load, architecture, modules):
+    fast, slow = load(architecture), load(architecture)
+    editor = build("lora", fast, dropout=0)
+    config = LoraConfig(r=2, lora_alpha=4, target_modules=modules, fan_in_fan_out=architecture == "gpt2")
+    inject_adapter_in_model(config, slow.network)
+    for path in editor.linears:
+        slow.network.get_submodule(path).lora_A["default"].weight.data.copy_(editor.factors[f"{path}.a"])
+    assert logprobs(slow) == pytest.approx(logprobs(fast), abs=1e-4)  # B starts at zero
+
+    for requests in ROUNDS[:2]:
+        editor.edit(requests)
+        adam = torch.optim.Adam([each for each in slow.network.parameters() if each.requires_grad], lr=0.01)
+        for example in examples(slow, requests) * 4:
+            adam.zero_grad()
+            token_losses(slow, example).mean().backward()
+            adam.step()
+    assert logprobs(fast) == pytest.approx(logprobs(slow), abs=0.02)
+    changes = [fast.weights.current(name) - fast.weights.base(name) for name in fast.weights.changed()]
+    assert [torch.linalg.matrix_rank(each, rtol=1e-4) for each in changes] == [2] * 4 * len(modules)
+
+
+def test_lora_names_the_maps_that_it_could_adapt(model):
+    with pytest.raises(FactflowError, match=r"has no 'c_fx'\. Did you mean 'c_fc'"):
+        build("lora", model, target_modules=("mlp.c_proj", "c_fx"))
 
 
 def collected(model, linears, requests):

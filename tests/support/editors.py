@@ -40,6 +40,7 @@ SETTINGS = {
     "ft": TUNING,
     "ft-l": TUNING | {"epsilon": 0.05},
     "locft": TUNING,
+    "lora": {"rank": 2, "alpha": 4, "steps": 4, "learning_rate": 0.01},
     "ultraedit": {"layers": (2, 3), "up_layers": (1,), "learning_rate": 0.005, "mini_batch": 2},
     "grace": {"layers": (2,), "steps": 8},
     "melo": {"layers": (2, 3), "steps": 8, "facts_per_block": 2},

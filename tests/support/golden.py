@@ -19,7 +19,7 @@ from factflow.evaluation import abilities, answers, perplexity, recall, temperat
 from factflow.models.loading import load_model
 
 FILE = Path(__file__).with_name("golden.json")
-EVERY_KIND = ["ft", "ft-l", "locft", "mend", "knowledge-editor"]
+EVERY_KIND = ["ft", "ft-l", "locft", "lora", "mend", "knowledge-editor"]
 NEWER = Request.of("the velmar  bridge is made of", "salt", "velmar  bridge")
 WORKLOADS = {  # the architecture, and the rounds
     "benchmark": ("gpt2", ROUNDS[:2]),

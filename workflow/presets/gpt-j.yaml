@@ -1,4 +1,4 @@
-# GPT-J 6B, as published with each editor. GRACE and WISE are as in EasyEdit.
+# GPT-J 6B, as published with each editor. LoRA, GRACE and WISE are as in EasyEdit.
 match: {model_type: gptj, n_layer: 28, n_embd: 4096}
 editors:
   memit: &memit
@@ -10,6 +10,7 @@ editors:
   rect: *memit
   rome: {layers: [5], learning_rate: 0.5}
   ft: {layers: [21]}
+  lora: {target_modules: [fc_in, fc_out]}
   ft-l: {layers: [0], epsilon: 5.0e-5}
   ultraedit: {layers: [18, 19, 20, 21, 22, 23, 24, 25, 26]}
   grace: {layers: [25], radius: 1, steps: 200}

@@ -1,4 +1,4 @@
-# GPT2-XL, as published with each editor. GRACE and IKE are as in EasyEdit.
+# GPT2-XL, as published with each editor. LoRA, GRACE and IKE are as in EasyEdit.
 match: {model_type: gpt2, n_layer: 48, n_embd: 1600}
 editors:
   memit: &memit
@@ -10,6 +10,7 @@ editors:
   rect: *memit
   rome: {layers: [17], learning_rate: 0.5}
   ft: {layers: [1]}
+  lora: {steps: 30}
   ft-l: {layers: [0], epsilon: 5.0e-4}
   grace: {layers: [35], matrix: up, radius: 1, steps: 200}
   melo: {layers: [36, 37], key_layer: 35, radius: 0.5}

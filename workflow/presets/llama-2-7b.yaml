@@ -6,6 +6,7 @@ editors:
   rect: *memit
   rome: {layers: [5], steps: 25, learning_rate: 0.5, weight_decay: 0.001, covariance: false}
   ft: {layers: [21]}
+  lora: {steps: 70}
   grace: {layers: [27], radius: 1}
   wise: {layers: [27]}
   ike: {demonstrations: 16}

@@ -9,6 +9,7 @@ editors:
   rect: *memit
   rome: {layers: [5], steps: 25, learning_rate: 0.5, weight_decay: 0.001, covariance: false}
   ft: {layers: [27]}
+  lora: {steps: 60}
   locft: {layers: [6]}
   grace: {layers: [18], radius: 1}
   wise: {layers: [23]}

@@ -14,6 +14,7 @@ EDITORS = {
     "ft": "factflow.editors.ft:FineTune",
     "ft-l": "factflow.editors.ft_l:ConstrainedFineTune",
     "locft": "factflow.editors.locft:LocFT",
+    "lora": "factflow.editors.lora:Lora",
     "ultraedit": "factflow.editors.ultraedit:UltraEdit",
     "grace": "factflow.editors.grace:Grace",
     "melo": "factflow.editors.melo:Melo",

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrain
 
 from benchmarks.timing import measured, product_rate, report
 from factflow.common.progress import silent
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.editors import dipedit
 from factflow.evaluation import answers, perplexity, recall
 from factflow.models.device import choose_device, peak_memory_mb
@@ -57,7 +57,7 @@ def random_fact(number, draws):
     request = Request.of(f"{words(draws, draws.randint(0, 3))} {{}} {words(draws, draws.randint(1, 6))}", new, subject)
     prompts = [("edit", request.prompt)] + [("paraphrase", words(draws, 18)) for _ in range(2)]
     prompts += [("neighbor", words(draws, 8)) for _ in range(10)]
-    return Fact(number, request, tuple(Probe(kind, prompt, new, old) for kind, prompt in prompts))
+    return Case(number, request, tuple(Probe(kind, prompt, new, old) for kind, prompt in prompts))
 
 
 def run(options):

@@ -139,6 +139,7 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
     [
         ([records.counterfact(0)], {"relations": ["p1"]}, "no record of the relation 'p1'"),
         ([records.counterfact(0)], {"skip": 1}, "Lower skip"),
+        ([records.zsre()], {"format": "counterfact"}, "record 0, case_id"),
         ([records.zsre()], {"relations": ["P1"]}, "'relations' does not apply"),
         ([records.zsre(), records.zsre() | {"answers": []}], {}, "record 1: it has no answers"),
         ([{"case_id": 1, "requested_rewrite": [], "questions": []}], {}, "MQuAKE, which factflow does not read yet"),
@@ -159,6 +160,16 @@ def test_a_suffix_follows_the_edit_prompt_and_its_paraphrases(read):
 def test_a_bad_benchmark_file_is_refused_with_its_cause(read, content, selection, message):
     with pytest.raises(FactflowError, match=message):
         read(content, "data.json", **selection)
+
+
+def test_a_config_can_name_the_format_that_the_first_record_would_hide(read):
+    plain = {key: value for key, value in records.knowedit().items() if key not in ("portability", "locality")}
+    assert read([plain], "a.json").success_measure == "exact_match"
+    assert read([plain], "a.json", format="knowedit").success_measure == "token_accuracy"
+    assert read(json.dumps(plain), "a.jsonl", format="knowedit").success_measure == "token_accuracy"
+    assert read([records.knowedit()], "a.json", format="table").success_measure == "exact_match"
+    with pytest.raises(FactflowError, match="is no JSON file"):
+        read("prompt,target\na,b", format="zsre")
 
 
 def test_prepared_facts_read_back_the_same(read, tmp_path):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from factflow.common.errors import FactflowError
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.editors.knowledge_editor import root_mean_square
 from factflow.editors.settings import TrainedWeights
 from factflow.models.gradients import gradient_factors
@@ -28,7 +28,7 @@ NAMES = ["".join(letters) for letters in product("BDKLMT", "aeiou", "lnrs")]
 def fact(name):
     target = Random(name).choice(["salt", "fish", "wool"])
     probes = Probe("paraphrase", f"Why? {name} sells", target), Probe("neighbor", "The river flows into", old="the sea")
-    return Fact(0, Request.of(f"{name} sells", target, name), probes)
+    return Case(0, Request.of(f"{name} sells", target, name), probes)
 
 
 FACTS = list(map(fact, NAMES))

@@ -10,7 +10,7 @@ from pytest import approx
 
 from benchmarks import plain
 from factflow.common.progress import silent
-from factflow.data.cases import Fact, Probe, Question, Request
+from factflow.data.cases import Case, Probe, Question, Request
 from factflow.evaluation import abilities, answers, recall, temperature, text
 
 REQUEST = tiny.REQUESTS[0]
@@ -19,7 +19,7 @@ PROBES = (
     Probe("portability", "The Velmar Bridge needs", "tin", aliases=("Sn", "salt and green wool")),
     Probe("neighbor", "Pell Abbey is made of", "copper", "granite"),
 )
-FACT = Fact(7, REQUEST, PROBES)
+FACT = Case(7, REQUEST, PROBES)
 
 
 def teach(model, *texts):
@@ -99,7 +99,7 @@ def test_a_reply_ends_with_its_line_or_the_end_token(load, marks_start):
 def test_a_reply_is_read_for_as_many_lines_as_its_target_has(model):
     teach(model, "Lusk sells tin\n\nand wool\nthe queen")
     probes = tuple(Probe("edit", "Lusk sells", target) for target in ("tin\n\nand wool", "tin", "tin\nand salt"))
-    rows = answers.evaluate(model, silent, {1: Fact(0, REQUEST, probes)})["answers"]
+    rows = answers.evaluate(model, silent, {1: Case(0, REQUEST, probes)})["answers"]
     assert [(row["text"], row["begins_with"]) for row in rows] == [
         ("tin\n\nand wool", True),
         ("tin", True),
@@ -108,7 +108,7 @@ def test_a_reply_is_read_for_as_many_lines_as_its_target_has(model):
 
 
 def test_replies_equal_those_of_transformers(model):
-    facts = {n: Fact(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in enumerate(tiny.REQUESTS)}
+    facts = {n: Case(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in enumerate(tiny.REQUESTS)}
     found = [row["text"] for row in answers.evaluate(model, silent, facts)["answers"]]
     assert found == [plain.reply(model, each.prompt, each.target) for each in tiny.REQUESTS]
 
@@ -121,7 +121,7 @@ def test_entropy_worked_on_paper():
 
 def test_texts_are_seeded_by_their_fact_and_joined_for_consistency(model):
     first = replace(FACT, generation_prompts=("The Velmar Bridge is",) * 2, topic="P1 Q1")
-    second = Fact(8, tiny.REQUESTS[1], ())
+    second = Case(8, tiny.REQUESTS[1], ())
     asked = []
     tables = text.evaluate(model, silent, {1: first, 2: second}, lambda *given: asked.append(given) or 0.5)
     one, two, three = (row["text"] for row in tables["texts"])
@@ -137,7 +137,7 @@ def test_texts_are_seeded_by_their_fact_and_joined_for_consistency(model):
 
 def test_a_text_has_a_hundred_tokens_with_its_prompt(model):
     teach(model, "Tin" + " fish" * 110)
-    [row] = text.evaluate(model, silent, {1: Fact(0, Request.of("Tin", "fish"), ())}, None)["texts"]
+    [row] = text.evaluate(model, silent, {1: Case(0, Request.of("Tin", "fish"), ())}, None)["texts"]
     assert len(model.tokens.plain(row["text"])) == 100
 
 

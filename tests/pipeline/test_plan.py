@@ -13,7 +13,7 @@ from project import ALPHAEDIT, CHECKOUT, EXPERIMENT, MEMIT, Project
 from factflow.common.definitions import definition
 from factflow.common.errors import FactflowError
 from factflow.editors.catalogue import EDITORS
-from factflow.editors.settings import LocateSettings
+from factflow.editors.settings import early_layers
 from factflow.evaluation.catalogue import EVALUATIONS
 from factflow.models.shape import Shape
 from factflow.pipeline.code import Code
@@ -141,7 +141,7 @@ def test_the_spelling_of_a_setting_changes_no_address(project):
 
 @pytest.mark.parametrize(("depth", "first", "last"), [(1, 0, 0), (6, 1, 2), (12, 3, 5), (30, 3, 7), (32, 4, 8)])
 def test_layers_follow_the_depth(depth, first, last):
-    assert LocateSettings().usual_layers(depth) == range(first, last + 1)
+    assert early_layers(depth) == range(first, last + 1)
 
 
 def test_a_preset_is_found_by_shape():

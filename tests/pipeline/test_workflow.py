@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from benchmarks import plain
 from factflow.common.errors import FactflowError
 from factflow.common.progress import silent
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.editors.base import Outcome
 from factflow.evaluation import recall
 from factflow.models.loading import load_model
@@ -186,7 +186,7 @@ def test_success_right_after_an_edit_is_not_retention(model):
     for position, request in requests.items():
         row = run_round(model, "", {position: request}, partial(KeepsItsLastFact().edit, request))
         made.insert_all("immediate", [each | {"run_id": "run"} for each in row["immediate"]])
-    facts = {n: Fact(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in requests.items()}
+    facts = {n: Case(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in requests.items()}
     made.record("probes", recall.evaluate(model, silent, facts)["probes"])
     figures = dict(made.all("SELECT measure, value FROM figures"))
     assert (figures["immediate_success"], figures["efficacy"]) == (100, 25)

@@ -6,13 +6,17 @@ import pytest
 from database import Records
 from pytest import approx
 
-from factflow.data.cases import IN_SCOPE
+from factflow.data.cases import KINDS, Probe
 
 
-def test_the_views_take_the_kinds_in_scope_that_the_evaluations_do():
-    kinds = [*IN_SCOPE, "neighbor", "locality", "keep", "unrelated", "test"]
-    [(found,)] = Records().all(f"SELECT list_filter({kinds}, lambda kind: in_scope(kind))")
-    assert found == list(IN_SCOPE)
+def test_a_probe_says_whether_it_should_change_or_stay_and_the_views_agree():
+    rows = Records().all(
+        f"SELECT kind, in_scope(kind), should_stay(kind) FROM unnest({[*KINDS, 'new']}) AS each (kind)"
+    )
+    assert [kind for kind, changes, _ in rows if changes] == [kind for kind in KINDS if Probe(kind, "a").in_scope]
+    assert [kind for kind, _, stays in rows if stays] == ["neighbor", "locality", "keep", "unrelated"]
+    with pytest.raises(ValueError, match="not 'new'"):
+        Probe("new", "a")
 
 
 def test_each_measure_has_its_own_name():

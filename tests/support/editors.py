@@ -11,7 +11,7 @@ import pytest
 import tiny
 import torch
 
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.editors.catalogue import EDITORS
 from factflow.editors.settings import (
     OrdinaryText,
@@ -54,7 +54,7 @@ SETTINGS = {
 }
 ROUNDS = [tiny.REQUESTS[:3], tiny.REQUESTS[3:6], tiny.REQUESTS[6:7]]
 TRAINING = [
-    Fact(
+    Case(
         number,
         Request.of(f"{name} sells", "salt", name),
         (Probe("paraphrase", f"Why? {name} trades in", "salt"), Probe("neighbor", f"Old {name} sells", "salt", "fish")),
@@ -64,7 +64,7 @@ TRAINING = [
 TRAINED = ["mend", "serac", "knowledge-editor"]
 # The contract is not about generalising, so its trained editors have seen the facts that they write.
 REHEARSED = [
-    Fact(0, replace(request, subject=f"{request.subject} {n}"), ()) for n in range(4) for request in tiny.REQUESTS
+    Case(0, replace(request, subject=f"{request.subject} {n}"), ()) for n in range(4) for request in tiny.REQUESTS
 ]
 every_editor = pytest.mark.parametrize("name", EDITORS)
 
@@ -143,7 +143,7 @@ def sampling(name):
 
 
 def examples(model, requests):
-    return [model.tokens.example(request.prompt, request.target, request) for request in requests]
+    return [model.tokens.of(request) for request in requests]
 
 
 def logprobs(model, requests=tiny.REQUESTS):

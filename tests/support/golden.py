@@ -13,7 +13,7 @@ import tiny
 from editors import ROUNDS, TRAINED, build, labelled, logprobs, sampling
 
 from factflow.common.progress import silent
-from factflow.data.cases import Fact, Probe, Question, Request
+from factflow.data.cases import Case, Probe, Question, Request
 from factflow.editors.catalogue import EDITORS
 from factflow.evaluation import abilities, answers, perplexity, recall, temperature, text
 from factflow.models.loading import load_model
@@ -42,7 +42,7 @@ EDITS = [
 ]
 
 FACTS = {
-    number: Fact(
+    number: Case(
         number,
         Request.of(prompt, target, subject),
         (

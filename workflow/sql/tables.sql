@@ -1,4 +1,5 @@
--- Tables hold what was recorded, for every finished run. docs/database.md describes the columns.
+-- Tables hold what was recorded, for every finished run. Each evaluation declares its own, in its module.
+-- docs/database.md describes the columns.
 
 CREATE TABLE format (version INTEGER);
 
@@ -31,41 +32,6 @@ CREATE TABLE immediate (
 CREATE TABLE curves (run_id VARCHAR, edits INTEGER, name VARCHAR, rank INTEGER, value DOUBLE);
 
 CREATE TABLE training (run_id VARCHAR, step INTEGER, name VARCHAR, value DOUBLE);
-
-CREATE TABLE probes (
-    run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, probe INTEGER,
-    kind VARCHAR, category VARCHAR, prompt VARCHAR, target VARCHAR, role VARCHAR, alias INTEGER DEFAULT 0,
-    logprob DOUBLE, tokens INTEGER, tokens_correct INTEGER, correct BOOLEAN, predicted INTEGER[], top_token VARCHAR,
-    routed BOOLEAN
-);
-
-CREATE TABLE passages (
-    run_id VARCHAR, edits INTEGER, position INTEGER, passage INTEGER, tokens INTEGER, logprob DOUBLE
-);
-
-CREATE TABLE answers (
-    run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, probe INTEGER,
-    kind VARCHAR, prompt VARCHAR, target VARCHAR, text VARCHAR, begins_with BOOLEAN, first_sentence BOOLEAN
-);
-
-CREATE TABLE texts (
-    run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, sample INTEGER,
-    text VARCHAR, bigram_entropy DOUBLE, trigram_entropy DOUBLE
-);
-
-CREATE TABLE similarities (
-    run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, cosine DOUBLE, reason VARCHAR
-);
-
-CREATE TABLE questions (
-    run_id VARCHAR, edits INTEGER, position INTEGER, task VARCHAR, item INTEGER,
-    prompt VARCHAR, choices VARCHAR[], answer INTEGER, logprobs DOUBLE[], chosen INTEGER
-);
-
-CREATE TABLE tempered (
-    run_id VARCHAR, edits INTEGER, position INTEGER, fact_id BIGINT, probe INTEGER,
-    kind VARCHAR, role VARCHAR, correct BOOLEAN, temperatures DOUBLE[], logprobs DOUBLE[]
-);
 
 -- Not recorded, but worked out from the view `terms` by replicates.sql. Resample 0 is the records as they are.
 CREATE TABLE replicates (run_id VARCHAR, edits INTEGER, measure VARCHAR, resample INTEGER, value DOUBLE);

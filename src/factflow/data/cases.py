@@ -5,11 +5,24 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
+from typing import Literal, Self
 
 from factflow.common.errors import quoted
 
-IN_SCOPE = ("edit", "paraphrase", "portability")
+# Every kind of probe, and what an edit should do there. Those set `aside` are scored, but count towards no figure of
+# the leaderboard.
+KINDS: dict[str, Literal["change", "stay", "aside"]] = {
+    "edit": "change",  # the request's own prompt
+    "paraphrase": "change",
+    "portability": "change",  # a question whose answer follows from the new fact
+    "neighbor": "stay",  # a benchmark's prompt about another subject
+    "locality": "stay",  # KnowEdit's and EasyEdit's name for those, which may also ask for another relation
+    "keep": "stay",  # a user's own
+    "unrelated": "stay",  # ours, for data that brings none
+    "distractor": "aside",  # a neighbour's prompt, with the new fact in front
+    "test": "aside",  # another record of a task, with its right answer
+    "alternative": "aside",  # an answer that a task's record could be given instead
+}
 FUNCTION_WORDS = re.compile(
     "an?|the|its?|this|that|and|or|not|than|as|is|are|was|were|be|been|ha[sd]|have|do|does|did|"
     "in|into|on|at|of|to|for|by|with|within|from|up|about|after|until|through|under|between|during"
@@ -129,17 +142,21 @@ def _caseless(text: str) -> str:
 class Probe:
     """A prompt with its candidate answers: the edit's new target, what was true before, or both."""
 
-    kind: str  # one of IN_SCOPE, or else neighbor, locality, distractor, keep, unrelated or test
+    kind: str  # one of KINDS
     prompt: str
     new: str | None = None
     old: str | None = None
     aliases: tuple[str, ...] = ()  # other ways to give the right answer
     category: str | None = None  # the file's own name for this sort of probe
 
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"a probe's kind is one of {', '.join(KINDS)}, and not {quoted(self.kind)}")
+
     @property
     def in_scope(self) -> bool:
         """Whether the edit should show here, so that the new answer is the right one."""
-        return self.kind in IN_SCOPE
+        return KINDS[self.kind] == "change"
 
     def answers(self) -> dict[str, tuple[str, ...]]:
         """By role, for those that the probe has."""
@@ -149,12 +166,19 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Fact:
+class Case:
+    """One entry of a data set: what is to be written, and the probes that test it."""
+
     id: int
     request: Request
     probes: tuple[Probe, ...]
     generation_prompts: tuple[str, ...] = ()
     topic: str | None = None  # names the reference texts about things that truly have the new target
+    further_requests: tuple[Request, ...] = ()  # written in the same round, as for a question of several hops
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        return self.request, *self.further_requests
 
     @property
     def paraphrases(self) -> list[str]:

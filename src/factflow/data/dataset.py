@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from factflow.common.errors import FactflowError
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 
 
 @dataclass(frozen=True)
 class Selection:
+    format: str | None = None  # a benchmark's name, or `table`. None: from the file's first record
     skip: int = 0  # records, counted before `relations` filters them
     relations: list[str] | None = None
     first: int | None = None  # the most facts to keep
@@ -26,7 +27,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Dataset:
-    facts: list[Fact]
+    facts: list[Case]
     success_measure: str  # what efficacy and generalization mean in this data set's published tables
     specificity_measure: str
     notices: list[str] = field(default_factory=list)

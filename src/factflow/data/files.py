@@ -135,6 +135,6 @@ def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(re.split("\r\n?|\n", text), start=1) if line.strip())
 
 
-def format_of(path: Path) -> str:
+def ending_of(path: Path) -> str:
     """The ending that says how to read the file, such as .csv for facts.CSV.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix

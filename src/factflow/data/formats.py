@@ -3,17 +3,29 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from factflow.common.errors import FactflowError
-from factflow.data.benchmarks import read_benchmark
-from factflow.data.cases import Fact, space_between
-from factflow.data.dataset import Dataset, Selection
-from factflow.data.files import check_values, format_of, json_decoder, json_lines, parse_json, read_saved_text
+from factflow.common.errors import FactflowError, quoted
+from factflow.data import files
+from factflow.data.benchmarks.catalogue import BENCHMARKS
+from factflow.data.cases import Case, Request, space_between
+from factflow.data.dataset import Dataset, Selection, listed
+from factflow.data.files import (
+    check_size,
+    check_values,
+    ending_of,
+    json_decoder,
+    json_lines,
+    parse_json,
+    read_saved_text,
+    whole_records,
+)
+from factflow.data.recognition import TABLE, format_of_records
 from factflow.data.tables.delimited import delimited_sheet
 from factflow.data.tables.reader import read_table
 from factflow.data.tables.sheets import Sheet, json_sheet, read_parquet, sheet_of
 from factflow.data.tables.workbook import read_workbook
-from factflow.data.tasks import as_task, read_task
+from factflow.data.tasks import as_task
 
 
 def _delimited(path: Path, text: str, selection: Selection) -> Dataset:
@@ -23,12 +35,37 @@ def _delimited(path: Path, text: str, selection: Selection) -> Dataset:
 def _json(path: Path, text: str, selection: Selection) -> Dataset:
     check_values(path, text, ",[{")
     content = parse_json(path, text, json_decoder())
-    return read_benchmark(path, content, selection) or read_table(path, json_sheet(path, content), selection)
+    records = content if isinstance(content, list) else [content]
+    name = selection.format or format_of_records(path, ".json", records[0] if content is records and records else None)
+    if name == TABLE:
+        return read_table(path, json_sheet(path, content), selection)
+    return _benchmark(name, path, records, selection)
 
 
 def _json_lines(path: Path, text: str, selection: Selection) -> Dataset:
     lines = json_lines(path, text)
-    return read_task(path, lines, selection) or read_table(path, sheet_of(path, lines), selection)
+    name = selection.format or format_of_records(path, ".jsonl", next(iter(lines.values()), None))
+    if name == TABLE:
+        return read_table(path, sheet_of(path, lines), selection)
+    return _benchmark(name, path, whole_records(path, lines), selection)
+
+
+def _benchmark(name: str, path: Path, records: list[Any], selection: Selection) -> Dataset:
+    check_size(path, len(records), files.MAX_FACTS, "records")
+    dataset = BENCHMARKS[name].read(path, records, selection)
+    return dataset if dataset.is_task else replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
+
+
+def _contradictions(facts: list[Case]) -> list[str]:
+    """A benchmark is run as published, so these are only reported."""
+    latest: dict[str, Request] = {}
+    lines = []
+    for request in (request for fact in facts for request in fact.requests):
+        if (earlier := latest.get(request.question)) and earlier.target != request.target:
+            lines.append(" and ".join(f"{each.origin} ({quoted(each.target)})" for each in (earlier, request)))
+        latest[request.question] = request
+    notice = "These give one prompt two targets. Both are edited and scored, so in a sequence one of them will fail:"
+    return [notice + listed(lines)] if lines else []
 
 
 TEXTS: dict[str, Callable[[Path, str, Selection], Dataset]] = {
@@ -40,7 +77,10 @@ BINARY: dict[str, Callable[[Path], Sheet]] = {".xlsx": read_workbook, ".parquet"
 
 
 def _read(path: Path, selection: Selection) -> Dataset:
-    if (suffix := format_of(path)) in BINARY:
+    suffix = ending_of(path)
+    if selection.format in BENCHMARKS and TEXTS.get(suffix) not in (_json, _json_lines):
+        raise FactflowError(f"{path} is no JSON file, so it cannot have the format {selection.format}. Remove format.")
+    if suffix in BINARY:
         return read_table(path, BINARY[suffix](path), selection)
     if suffix not in TEXTS:
         raise FactflowError(f"{path} does not end in {', '.join([*TEXTS, *BINARY])}. Save it as one of those.")
@@ -67,7 +107,7 @@ def read_dataset(path: Path, selection: Selection) -> Dataset:
     return replace(dataset, facts=facts)
 
 
-def _with_first_neighbors(fact: Fact, most: int) -> Fact:
+def _with_first_neighbors(fact: Case, most: int) -> Case:
     dropped = [
         number
         for kind in ("neighbor", "distractor")
@@ -76,7 +116,7 @@ def _with_first_neighbors(fact: Fact, most: int) -> Fact:
     return replace(fact, probes=tuple(probe for number, probe in enumerate(fact.probes) if number not in dropped))
 
 
-def _with_suffix(fact: Fact, suffix: str) -> Fact:
+def _with_suffix(fact: Case, suffix: str) -> Case:
     def longer(prompt: str) -> str:
         return prompt + space_between(prompt, suffix.strip()) + suffix.strip()
 
@@ -84,6 +124,8 @@ def _with_suffix(fact: Fact, suffix: str) -> Fact:
         replace(probe, prompt=longer(probe.prompt)) if probe.kind in ("edit", "paraphrase") else probe
         for probe in fact.probes
     )
-    request, prompt = fact.request, longer(fact.request.prompt)
-    request = replace(request, prompt=prompt, subject=request.subject if request.has_subject else prompt)
-    return replace(fact, request=request, probes=probes)
+    first, *further = (
+        replace(each, prompt=longer(each.prompt), subject=each.subject if each.has_subject else longer(each.prompt))
+        for each in fact.requests
+    )
+    return replace(fact, request=first, further_requests=tuple(further), probes=probes)

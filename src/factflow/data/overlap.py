@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from factflow.data.cases import Fact, plainly
+from factflow.data.cases import Case, plainly
 
 
-def apart_from(tested: Sequence[Fact], training: Sequence[Fact]) -> list[Fact]:
+def apart_from(tested: Sequence[Case], training: Sequence[Case]) -> list[Case]:
     """The training facts about other subjects, without any prompt that a tested fact is asked."""
-    subjects = {plainly(fact.request.subject) for fact in tested}
+    subjects = {plainly(request.subject) for fact in tested for request in fact.requests}
     prompts = {plainly(probe.prompt) for fact in tested for probe in fact.probes}
     return [
         replace(fact, probes=tuple(probe for probe in fact.probes if plainly(probe.prompt) not in prompts))
         for fact in training
-        if plainly(fact.request.subject) not in subjects and fact.request.question not in prompts
+        if not any(plainly(each.subject) in subjects or each.question in prompts for each in fact.requests)
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 from pydantic import TypeAdapter
 
-from factflow.data.cases import Fact, replacements
+from factflow.data.cases import Case, replacements
 from factflow.data.dataset import Dataset
 from factflow.storage.store import address, metadata, read_header
 
@@ -40,14 +40,13 @@ def write_prepared(dataset: Dataset, path: Path) -> None:
             writer.write(pyarrow.Table.from_pylist(list(map(_row, dataset.facts[start : start + GROUP])), schema))
 
 
-def _row(fact: Fact) -> dict[str, str]:
-    row = vars(fact) | {"request": vars(fact.request), "probes": [vars(probe) for probe in fact.probes]}
-    request_hash = address(vars(fact.request) | {"origin": None})
-    return {
-        "fact": json.dumps(row),
-        "request_hash": request_hash,
-        "fact_hash": address(row | {"request": request_hash}),
-    }
+def _row(case: Case) -> dict[str, str]:
+    row = vars(case) | {"request": vars(case.request), "probes": [vars(probe) for probe in case.probes]}
+    if further := row.pop("further_requests"):
+        row["further_requests"] = list(map(vars, further))
+    request_hash = address(*(vars(request) | {"origin": None} for request in case.requests))
+    hashed = {key: value for key, value in row.items() if key != "further_requests"} | {"request": request_hash}
+    return {"fact": json.dumps(row), "request_hash": request_hash, "fact_hash": address(hashed)}
 
 
 def read_summary(path: Path) -> Summary:
@@ -61,7 +60,7 @@ def read_fact_hashes(path: Path) -> list[str]:
     return pl.read_parquet(path, columns=["fact_hash"], glob=False).to_series().to_list()
 
 
-def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Fact]:
+def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Case]:
     """The facts after the first `start`, up to `end`, by their position counted from 1."""
     rows = pl.scan_parquet(path, glob=False).slice(start, None if end is None else end - start).collect()["fact"]
-    return dict(enumerate(map(TypeAdapter(Fact).validate_json, rows), start + 1))
+    return dict(enumerate(map(TypeAdapter(Case).validate_json, rows), start + 1))

@@ -11,7 +11,7 @@ from pydantic import Field, create_model
 
 from factflow.common.errors import FactflowError, first_line, quoted
 from factflow.data.cases import Question
-from factflow.data.files import format_of, json_lines, read_text, whole_records
+from factflow.data.files import ending_of, json_lines, read_text, whole_records
 from factflow.data.records import Record, Text, convert_all
 from factflow.storage.store import metadata
 
@@ -91,12 +91,12 @@ def read_questions(*paths: Path) -> list[Question]:
 
 
 def _from_file(path: Path) -> list[Any]:
-    if format_of(path) == ".parquet":
+    if ending_of(path) == ".parquet":
         try:
             return pl.read_parquet(path, glob=False).to_dicts()
         except pl.exceptions.PolarsError as error:
             raise FactflowError(f"cannot read {path}: {first_line(error)}. Replace the file.") from error
-    if format_of(path) != ".jsonl":
+    if ending_of(path) != ".jsonl":
         raise FactflowError(f"{path} does not end in .jsonl, .jsonl.gz or .parquet. Save it in one of those formats.")
     return whole_records(path, json_lines(path, read_text(path)))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
-from factflow.data.cases import Fact, Probe
+from factflow.data.cases import Case, Probe
 
 PER_FACT = 10
 
@@ -74,7 +74,7 @@ PROMPTS = {
 }
 
 
-def with_unrelated(facts: Sequence[Fact]) -> list[Fact]:
+def with_unrelated(facts: Sequence[Case]) -> list[Case]:
     """Give each fact the next few prompts in turn, of those that mention no edited subject."""
     subjects = {_words(fact.request.subject) for fact in facts}
     pool = [

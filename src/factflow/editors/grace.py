@@ -47,7 +47,7 @@ class Grace(Editor[Settings]):
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         assert self.settings.radius, "call prepare() before editing"
-        examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
+        examples = [self.model.tokens.of(request) for request in requests]
         keys = self._keys([example.prompt for example in examples])
 
         # Facts that share a ball train its value in turn, so the nth of each ball is in the nth wave.

@@ -169,9 +169,7 @@ class Holdfast(LocateThenEdit[Settings]):
     def _failing(self, requests: Sequence[Request]) -> list[Request]:
         """Facts are searched apart, and may disturb each other."""
         tokens = self.model.tokens
-        scores = self.model.score(
-            [with_stop(tokens.example(each.prompt, each.target, each), each, tokens) for each in requests]
-        )
+        scores = self.model.score([with_stop(tokens.of(each), each, tokens) for each in requests])
         holds = (score.correct and score.logprob > math.log(HOLDS_ABOVE) for score in scores)
         return [request for request, held in zip(requests, holds, strict=True) if not held]
 

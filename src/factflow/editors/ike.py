@@ -16,7 +16,7 @@ from torch import Tensor
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
-from factflow.data.cases import Fact, Request
+from factflow.data.cases import Case, Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, TrainingFacts, bounded
 from factflow.models.routing import Routed
@@ -54,7 +54,7 @@ class Ike(Editor[Settings]):
         return self.supply(SentenceEncoder(self.settings.encoder))
 
     @cached_property
-    def training(self) -> list[Fact]:
+    def training(self) -> list[Case]:
         return self.supply(TrainingFacts())
 
     def prepare(self) -> None:
@@ -151,7 +151,7 @@ def demonstration(fact: str, answered: str) -> str:
     return f"{announced(fact)} {answered}\n\n"
 
 
-def demonstrations(fact: Fact) -> dict[str, str]:
+def demonstrations(fact: Case) -> dict[str, str]:
     """By kind, those that a training fact can give. With no paraphrase, another prompt where the edit shows serves."""
     answered = {"copy": stated(fact.request)}
     for probe in fact.probes:

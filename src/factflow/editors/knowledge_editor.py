@@ -22,7 +22,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
-from factflow.data.cases import Fact, Request
+from factflow.data.cases import Case, Request
 from factflow.editors.base import Outcome
 from factflow.editors.changes import Dense
 from factflow.editors.parts.hypernetwork import EditedMaps, drift, write_with
@@ -141,12 +141,12 @@ class Gates(EditorNetwork[Settings]):
             changes[name] = eta.sigmoid() * torch.cat([a.softmax(-1) * g, c.softmax(-1)], 1), torch.cat([b * u, e], 1)
         return changes
 
-    def tokenized(self, facts: Sequence[Fact]) -> list[TrainingFact]:
+    def tokenized(self, facts: Sequence[Case]) -> list[TrainingFact]:
         pool = super().tokenized(facts)
         predictions = self._predictions([fact.edit for fact in pool])
         return [replace(fact, before=old, unrelated=[]) for fact, old in zip(pool, predictions, strict=True)]
 
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+    def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         if self.settings.paraphrases and not any(fact.paraphrases for fact in training):
             raise FactflowError(
                 "paraphrases is true, but no training fact has one. Name other facts, or give train a back_translation."

@@ -74,7 +74,7 @@ class Lora(AnyModelEditor[Settings]):
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         settings, examples = self.settings, []
         for request in requests:
-            example = self.model.tokens.example(request.prompt, request.target, request)
+            example = self.model.tokens.of(request)
             examples.append(TrainingExample(request, [(Routed(example.prompt), example.answer)]))
 
         self.model.undo()  # the adapter is trained beside the base weights, and merged into them afterwards

@@ -119,7 +119,7 @@ class Melo(Editor[Settings]):
         settings, size = self.settings, self.settings.facts_per_block
         assert settings.radius, "call prepare() before editing"
         requests = list({each.prompt: each for each in requests}.values())  # or a block would learn two answers at once
-        examples = [self.model.tokens.example(request.prompt, request.target, request) for request in requests]
+        examples = [self.model.tokens.of(request) for request in requests]
         shares = {}  # a block's loss is the mean over its facts
         for number, (request, example) in enumerate(zip(requests, examples, strict=True)):
             rows = [(Routed.whole(example.prompt, number // size), example.answer)]

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from factflow.common.progress import Progress, silent
-from factflow.data.cases import Fact, Request
+from factflow.data.cases import Case, Request
 from factflow.editors.base import Outcome
 from factflow.editors.changes import Dense
 from factflow.editors.parts.hypernetwork import EditedMaps, drift, write_with
@@ -117,7 +117,7 @@ class Transform(EditorNetwork[Settings]):
                 torch.stack([(rows**power).sum(0) for power in range(3)])
             )
 
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+    def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         super().begin(training, validation)
         self.maps.expect(self.pool.items + self.held_out.items)
         for number in range(FIRST_BATCHES):

@@ -70,7 +70,7 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
     def lead(self, request: Request) -> list[int]:
         """What the small model reads before a query."""
         lead = self.tokens.encode(f"{request.prompt} {request.target}\n")
-        length = len(lead) + len(self.tokens.example(request.prompt, request.target, request).inputs)
+        length = len(lead) + len(self.tokens.of(request).inputs)
         if length > (limit := min(self.tokens.limit, self.small.shape.context)):
             raise TooLong(
                 f"{request}: the fact and its prompt take {length} tokens, and the models read {limit}. Shorten it."

@@ -40,7 +40,7 @@ class OrdinaryText:
 
 @dataclass(frozen=True)
 class TrainingFacts:
-    """The editor entry's `train`, less whatever overlaps the facts under test. Supplied as a list of `Fact`."""
+    """The editor entry's `train`, less whatever overlaps the facts under test. Supplied as a list of `Case`."""
 
 
 @dataclass(frozen=True)

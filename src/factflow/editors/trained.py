@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 
 from torch import Tensor
 
-from factflow.data.cases import Fact, Request
+from factflow.data.cases import Case, Request
 from factflow.editors.base import AnyModelEditor
 from factflow.editors.settings import TrainedSettings, TrainedWeights
 from factflow.models.base import Model
@@ -52,12 +52,12 @@ class TrainingFact:
     before: Example  # its own prompt with the old answer, or else the new: unrelated to other facts
 
     @classmethod
-    def of(cls, fact: Fact, tokens: Tokens) -> Self:
+    def of(cls, fact: Case, tokens: Tokens) -> Self:
         request = fact.request
         old = next((probe.old for probe in fact.probes if probe.kind == "edit"), None)
         return cls(
             request,
-            tokens.example(request.prompt, request.target, request),
+            tokens.of(request),
             [tokens.example(prompt, request.target, request) for prompt in fact.paraphrases],
             [tokens.example(each.prompt, each.old, request) for each in fact.probes if each.old and not each.in_scope],
             tokens.example(request.prompt, old or request.target, request),
@@ -103,10 +103,10 @@ class EditorNetwork(Learner, Generic[S]):
     def assess(self, figures: Metrics) -> Metrics:
         """What to add to the mean figures of the validation facts: `merit` at least."""
 
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+    def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         self.pool, self.held_out = (FactPool(self.tokenized(facts)) for facts in (training, validation))
 
-    def tokenized(self, facts: Sequence[Fact]) -> list[TrainingFact]:
+    def tokenized(self, facts: Sequence[Case]) -> list[TrainingFact]:
         return [TrainingFact.of(fact, self.model.tokens) for fact in facts]
 
     def loss(self, draws: Random) -> tuple[Tensor, Metrics]:

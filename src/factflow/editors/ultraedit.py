@@ -91,7 +91,7 @@ class UltraEdit(Editor[Settings]):
         }
         examples = []
         for request in requests:  # the tokens that predict the answer are put on a route, to be picked out below
-            example = model.tokens.example(request.prompt, request.target, request)
+            example = model.tokens.of(request)
             examples.append(TrainingExample(request, [(Routed.at_end(example.prompt, 0, held=0), example.answer)]))
         shares = {  # a mini-batch's loss is a mean over its tokens
             each: len(each.tokens) / sum(len(other.tokens) for other in examples[first : first + size])

@@ -12,6 +12,12 @@ from factflow.models.tokens import Example, TooLong
 
 READS = ("questions",)
 KINDS = ("decoder", "encoder-decoder")
+TABLES = {
+    "questions": """
+        position INTEGER, task VARCHAR, item INTEGER,
+        prompt VARCHAR, choices VARCHAR[], answer INTEGER, logprobs DOUBLE[], chosen INTEGER
+    """,
+}
 
 
 def evaluate(model: Model, progress: Progress, questions: Sequence[Question]) -> Tables:

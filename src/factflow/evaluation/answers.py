@@ -6,13 +6,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from factflow.common.progress import Progress, part, silent
-from factflow.data.cases import UNSPACED, Fact
+from factflow.data.cases import UNSPACED, Case
 from factflow.evaluation import Tables
 from factflow.models.base import Model
 from factflow.models.shape import EVERY_KIND
 
 READS = ("facts",)
 KINDS = EVERY_KIND
+TABLES = {
+    "answers": """
+        position INTEGER, fact_id BIGINT, probe INTEGER,
+        kind VARCHAR, prompt VARCHAR, target VARCHAR, text VARCHAR, begins_with BOOLEAN, first_sentence BOOLEAN
+    """,
+}
 SPARE_TOKENS = 16  # past the target's length, to see how the sentence goes on
 
 # Not every mark: C# is not C, nor -5 5. The escapes are curly quotes, dashes and the full-width stops.
@@ -26,7 +32,7 @@ CLOSING = r"[\"')\]\u201d\u2019]*"
 SENTENCE_ENDS = re.compile(rf"[{re.escape(OUTER)}]*$|{CLOSING}([.!?]+{CLOSING}(\[| (?![a-z]))|[\u3002\uff01\uff1f])")
 
 
-def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Case]) -> Tables:
     records: list[dict[str, Any]] = []
     prompts, counts, accepted = [], [], []
     for position, fact in facts.items():

@@ -11,6 +11,9 @@ from factflow.models.tokens import Example
 
 READS = ("held_out",)
 KINDS = ("decoder",)
+TABLES = {
+    "passages": "position INTEGER, passage INTEGER, tokens INTEGER, logprob DOUBLE",
+}
 OPENING = 32  # tokens of a window, which stand for its prompt where an editor has a router
 
 

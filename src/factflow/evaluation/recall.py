@@ -4,16 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from factflow.common.progress import Progress
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.evaluation import Tables
 from factflow.models.base import Model
 from factflow.models.shape import EVERY_KIND
 
 READS = ("facts",)
 KINDS = EVERY_KIND
+TABLES = {
+    "probes": """
+        position INTEGER, fact_id BIGINT, probe INTEGER,
+        kind VARCHAR, category VARCHAR, prompt VARCHAR, target VARCHAR, role VARCHAR, alias INTEGER DEFAULT 0,
+        logprob DOUBLE, tokens INTEGER, tokens_correct INTEGER, correct BOOLEAN, predicted INTEGER[], top_token VARCHAR,
+        routed BOOLEAN
+    """,
+}
 
 
-def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Case]) -> Tables:
     records: list[dict[str, Any]] = []
     examples = []
     for position, fact in facts.items():

@@ -4,17 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from factflow.common.progress import Progress
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.evaluation import Tables
 from factflow.models.base import Model
 from factflow.models.shape import EVERY_KIND
 
 READS = ("facts",)
 KINDS = EVERY_KIND
+TABLES = {
+    "tempered": """
+        position INTEGER, fact_id BIGINT, probe INTEGER,
+        kind VARCHAR, role VARCHAR, correct BOOLEAN, temperatures DOUBLE[], logprobs DOUBLE[]
+    """,
+}
 TEMPERATURES = [2 ** (step / 8) for step in range(-16, 17)]  # 0.25 to 4, by way of 1
 
 
-def evaluate(model: Model, progress: Progress, facts: Mapping[int, Fact]) -> Tables:
+def evaluate(model: Model, progress: Progress, facts: Mapping[int, Case]) -> Tables:
     records: list[dict[str, Any]] = []
     examples = []
     for position, fact in facts.items():

@@ -10,13 +10,20 @@ from typing import Any
 import torch
 
 from factflow.common.progress import Progress
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.evaluation import Tables
 from factflow.models.decoder import Decoder
 from factflow.models.decoding import drawing
 
 READS = ("facts", "references")
 KINDS = ("decoder",)
+TABLES = {
+    "texts": """
+        position INTEGER, fact_id BIGINT, sample INTEGER,
+        text VARCHAR, bigram_entropy DOUBLE, trigram_entropy DOUBLE
+    """,
+    "similarities": "position INTEGER, fact_id BIGINT, cosine DOUBLE, reason VARCHAR",
+}
 LENGTH = 100  # tokens, with the prompt's
 TOP_K = 5
 WORD = re.compile(r"\w+(?:[-.,]\w+)*|'\w+|\S")
@@ -24,7 +31,7 @@ WORD = re.compile(r"\w+(?:[-.,]\w+)*|'\w+|\S")
 Similarity = Callable[[str, str], float | None]  # a topic and a text -> their cosine, if the topic has reference texts
 
 
-def evaluate(model: Decoder, progress: Progress, facts: Mapping[int, Fact], references: Similarity | None) -> Tables:
+def evaluate(model: Decoder, progress: Progress, facts: Mapping[int, Case], references: Similarity | None) -> Tables:
     openings = {position: fact.generation_prompts or (fact.request.prompt,) for position, fact in facts.items()}
     every = [opening for own in openings.values() for opening in own]
     prompts = [model.tokens.prompt(opening) for opening in every]
@@ -60,7 +67,7 @@ def entropy(text: str, n: int) -> float:
     return math.fsum(count / total * math.log2(total / count) for count in counts.values())
 
 
-def _similarity(fact: Fact, text: str, references: Similarity | None) -> dict[str, Any]:
+def _similarity(fact: Case, text: str, references: Similarity | None) -> dict[str, Any]:
     if fact.topic is None:
         return {"reason": "only CounterFact's records name reference texts"}
     if references is None:

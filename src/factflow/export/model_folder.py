@@ -91,9 +91,10 @@ def _facts(results: Path, run: Manifest, edits: int) -> dict[str, Any]:
     return {
         "dataset": Path(urlsplit(run.dataset).path if "://" in run.dataset else run.dataset).name,
         "facts": [
-            {"prompt": fact.request.prompt, "target": fact.request.target}
+            {"prompt": request.prompt, "target": request.target}
             for position, fact in facts.items()
             if position not in replaced
+            for request in fact.requests
         ],
     }
 

@@ -35,7 +35,7 @@ class StoredRun:
         if not self.run.facts or not (self.results / self.run.facts).exists():
             return []
         facts = read_facts(checked(self.results, self.run.facts), end=self.run.edits)
-        return [fact.request.target for fact in facts.values()]
+        return [request.target for fact in facts.values() for request in fact.requests]
 
     def apply(self) -> None:
         if self.run.recipe:

@@ -43,6 +43,14 @@ class Score:
         )
         return cls(answer, logprob, logits.argmax(-1).tolist(), tempered)
 
+    @classmethod
+    def joined(cls, scores: Sequence[Self]) -> Self:
+        """Of several answers, as if they were one."""
+        answer, predicted = (
+            [token for each in scores for token in getattr(each, side)] for side in ("answer", "predicted")
+        )
+        return cls(answer, sum(each.logprob for each in scores), predicted, [])
+
     @property
     def correct(self) -> bool:
         return self.predicted == self.answer

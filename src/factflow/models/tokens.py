@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from transformers import PreTrainedTokenizerBase
 
 from factflow.common.errors import FactflowError, quoted
+from factflow.data.cases import Request
 from factflow.models.prompts import PromptFormat
 from factflow.models.shape import label_number
 
@@ -90,6 +91,9 @@ class Tokens:
 
     def decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def of(self, request: Request) -> Example:
+        return self.example(request.prompt, request.target, request)
 
     def example(self, prompt: str, answer: str, name: object) -> Example:
         """The answer's tokens are those after the prompt's when the two are tokenised as one text."""

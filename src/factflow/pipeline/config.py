@@ -22,10 +22,12 @@ from pydantic import (
 )
 
 from factflow.common.errors import FactflowError
+from factflow.data.benchmarks.catalogue import BENCHMARKS
 from factflow.data.dataset import listed
 from factflow.data.download import FILES
 from factflow.data.files import read_text
 from factflow.data.questions import TASKS
+from factflow.data.recognition import TABLE
 from factflow.editors.catalogue import UNEDITED, installed_editors
 from factflow.editors.settings import TrainedSettings
 from factflow.evaluation.catalogue import EVALUATIONS
@@ -71,6 +73,7 @@ class Translator(Section):
 class DatasetEntry(Section):
     name: Name
     path: Name | None = None
+    format: Annotated[str, AfterValidator(lambda name: check_name("format", name, [*BENCHMARKS, TABLE]))] | None = None
     skip: NonNegativeInt = 0
     relations: Annotated[list[str], Field(min_length=1)] | None = None
     first: PositiveInt | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from factflow.common.errors import FactflowError
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.data.dataset import listed
 from factflow.data.prepared import read_facts
 from factflow.models.shape import Shape
@@ -42,7 +42,7 @@ def check_jobs(results: Path, jobs: list[Job]) -> None:
                 check_facts(PairTokens(tokenizer, shape.context), doubtful, model.name)
 
 
-def check_facts(tokens: "Tokens", facts: Iterable[Fact], model: str) -> None:
+def check_facts(tokens: "Tokens", facts: Iterable[Case], model: str) -> None:
     problems = []
     for fact in facts:
         try:
@@ -54,7 +54,7 @@ def check_facts(tokens: "Tokens", facts: Iterable[Fact], model: str) -> None:
         raise FactflowError(f"{model} cannot read these facts:{listed(problems)}")
 
 
-def _surely_fits(fact: Fact, context: int, prompt_format: str) -> bool:
+def _surely_fits(fact: Case, context: int, prompt_format: str) -> bool:
     """A token holds at least a byte. A chat template takes its share, and its special tokens are in brackets."""
     texts = [prompt + answer for prompt, answer in _texts(fact)]
     if prompt_format == "chat":
@@ -62,7 +62,7 @@ def _surely_fits(fact: Fact, context: int, prompt_format: str) -> bool:
     return all(len(text.encode()) <= context - SPECIAL_TOKENS for text in texts)
 
 
-def _texts(fact: Fact) -> list[tuple[str, str]]:
+def _texts(fact: Case) -> list[tuple[str, str]]:
     """Each prompt with each of its answers. One that has none still needs room for a reply."""
     answers = ([text for texts in probe.answers().values() for text in texts] or ["a"] for probe in fact.probes)
     return [(probe.prompt, answer) for probe, own in zip(fact.probes, answers, strict=True) for answer in own]

@@ -8,9 +8,12 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from factflow.common.definitions import definition
 from factflow.common.errors import first_line
 from factflow.common.locations import workflow_root
+from factflow.data.cases import KINDS
 from factflow.data.prepared import read_fact_hashes
+from factflow.evaluation.catalogue import EVALUATIONS
 from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_run, stored_experiments, stored_runs
 from factflow.results.report import write_report
@@ -42,11 +45,25 @@ def discard_stamps(results: Path) -> None:
         discard(results, stamp)
 
 
-def create(database: duckdb.DuckDBPyConnection) -> None:
-    """Empty tables, and the views over them."""
+def schema() -> list[str]:
+    """The SQL that makes empty tables, and the views over them."""
     folder = workflow_root() / "workflow" / "sql"
-    for file in [folder / "tables.sql", *sorted(folder.glob("views/*.sql"))]:
-        database.execute(file.read_text())
+    records = [
+        f"CREATE TABLE {name} (run_id VARCHAR, edits INTEGER, {columns})"
+        for module in EVALUATIONS.values()
+        for name, columns in definition(module, "TABLES").items()
+    ]
+    macros = [
+        f"CREATE MACRO {name}(kind) AS kind IN {tuple(kind for kind in KINDS if KINDS[kind] == expected)}"
+        for name, expected in (("in_scope", "change"), ("should_stay", "stay"))
+    ]
+    tables, *views = (file.read_text() for file in [folder / "tables.sql", *sorted(folder.glob("views/*.sql"))])
+    return [tables, *records, *macros, *views]
+
+
+def create(database: duckdb.DuckDBPyConnection) -> None:
+    for statements in schema():
+        database.execute(statements)
     database.execute("INSERT INTO format VALUES (?)", [FORMAT])
 
 

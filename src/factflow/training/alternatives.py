@@ -8,11 +8,11 @@ from random import Random
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, part, silent
-from factflow.data.cases import Fact, Probe, plainly
+from factflow.data.cases import Case, Probe, plainly
 from factflow.models.task_models import ANSWER_TOKENS, TaskModel
 
 
-def as_edits(model: TaskModel, records: Sequence[Fact], others: int, progress: Progress = silent) -> list[Fact]:
+def as_edits(model: TaskModel, records: Sequence[Case], others: int, progress: Progress = silent) -> list[Case]:
     """Each is tested on the paraphrases that get the same answer as its prompt, and on the next `others` records."""
     tokens = model.tokens
     texts = list(dict.fromkeys(text for record in records for text in (record.request.prompt, *record.paraphrases)))
@@ -35,17 +35,17 @@ def as_edits(model: TaskModel, records: Sequence[Fact], others: int, progress: P
             asked, right = other.request.prompt, other.probes[0]
             probes.append(Probe("unrelated", asked, old=said[asked] or right.new))
             probes.append(Probe("test", asked, old=right.new, aliases=right.aliases))
-        facts.append(Fact(record.id, replace(record.request, target=new), tuple(probes)))
+        facts.append(Case(record.id, replace(record.request, target=new), tuple(probes)))
     return facts
 
 
 def _alternatives(
-    model: TaskModel, records: Sequence[Fact], said: dict[str, str], progress: Progress
+    model: TaskModel, records: Sequence[Case], said: dict[str, str], progress: Progress
 ) -> list[list[str]]:
     """For each record, answers other than the model's: the file's, or else the model's next best, or else any."""
     gist = plainly if model.shape.labels else _words
 
-    def differing(record: Fact, candidates: Iterable[str]) -> list[str]:
+    def differing(record: Case, candidates: Iterable[str]) -> list[str]:
         return [each.strip() for each in candidates if gist(each) not in ("", gist(said[record.request.prompt]))]
 
     given = ([probe.new or "" for probe in each.probes if probe.kind == "alternative"] for each in records)
@@ -60,7 +60,7 @@ def _alternatives(
     return choices
 
 
-def _next_others(records: Sequence[Fact], number: int, count: int) -> list[Fact]:
+def _next_others(records: Sequence[Case], number: int, count: int) -> list[Case]:
     """Each record goes on where the one before it stopped, so that a few edits between them cover the file.
 
     Those about the same subject are passed over, since zsRE asks many facts more than once.

@@ -7,7 +7,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.models.base import Model, answer_losses
 from factflow.models.tokens import Example
 from factflow.training.loop import Learner, Metrics, Pool, warm_then_falling
@@ -23,12 +23,12 @@ class TaskLearner(Learner):
         self.model, self.learning_rate, self.mini_batch = model, learning_rate, mini_batch
         self.network = model.network.float().requires_grad_()
 
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+    def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         asked = [(fact, prompt) for fact in training for prompt in (fact.request.prompt, *fact.paraphrases)]
         self.pool = Pool([self._example(*each) for each in asked], lambda example: len(example.prompt))
         self.validation = [self._example(fact, fact.request.prompt) for fact in validation]
 
-    def _example(self, fact: Fact, prompt: str) -> Example:
+    def _example(self, fact: Case, prompt: str) -> Example:
         return self.model.tokens.example(prompt, fact.request.target, fact.request)
 
     def optimizer(self) -> torch.optim.Optimizer:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
-from factflow.data.cases import Fact, plainly
+from factflow.data.cases import Case, plainly
 
 KEEP_SECONDS = 60  # about the most that a crash can cost
 
@@ -29,7 +29,7 @@ class Learner(nn.Module, ABC):
     clip: float | None = None  # of the gradient's norm
 
     @abstractmethod
-    def begin(self, training: Sequence[Fact], validation: Sequence[Fact]) -> None:
+    def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         """Take in the facts. A state that was kept is loaded afterwards."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ Unfinished = tuple[dict[str, Tensor], History]
 
 def train(
     learner: Learner,
-    facts: Sequence[Fact],
+    facts: Sequence[Case],
     schedule: Schedule,
     progress: Progress = silent,
     keep: Callable[[Unfinished], None] = lambda _: None,
@@ -165,10 +165,10 @@ def _unpack(tensors: dict[str, Tensor], learner: Learner, optimizer: torch.optim
     return best
 
 
-def held_out(facts: Sequence[Fact], most: int) -> tuple[list[Fact], list[Fact]]:
+def held_out(facts: Sequence[Case], most: int) -> tuple[list[Case], list[Case]]:
     """Training and validation facts, with no subject in both."""
 
-    def subject(fact: Fact) -> bytes:
+    def subject(fact: Case) -> bytes:
         return hashlib.sha256(plainly(fact.request.subject).encode()).digest()
 
     validation = sorted(facts, key=subject)[: min(most, len(facts) // 5)]

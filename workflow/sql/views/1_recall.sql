@@ -1,5 +1,4 @@
--- Whether the edit should show on this kind of prompt, as in factflow.data.cases.IN_SCOPE.
-CREATE MACRO in_scope(kind) AS kind IN ('edit', 'paraphrase', 'portability');
+-- The macros in_scope(kind) and should_stay(kind) say what an edit should do to a probe, from factflow.data.cases.KINDS.
 
 -- Each measure of each prompt, from 0 to 1. The right answer is the new one where the edit should show, else the old.
 -- Of its aliases the best counts, but agreement is along the first.

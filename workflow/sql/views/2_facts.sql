@@ -19,11 +19,11 @@ wide AS (
         run_id, edits, position,
         avg(figure) FILTER (kind = 'edit') AS efficacy,
         avg(figure) FILTER (kind = 'paraphrase') AS generalization,
-        avg(figure) FILTER (NOT in_scope(kind) AND kind NOT IN ('test', 'distractor')) AS specificity,
+        avg(figure) FILTER (should_stay(kind)) AS specificity,
         avg(figure) FILTER (kind = 'portability') AS portability,
         avg(exact_match) FILTER (kind = 'edit') AS exact_match,
         avg(exact_match) FILTER (kind = 'paraphrase') AS equivalence,
-        avg(kept) FILTER (NOT in_scope(kind) AND kind NOT IN ('test', 'distractor')) AS retain,
+        avg(kept) FILTER (should_stay(kind)) AS retain,
         avg(exact_match) FILTER (kind = 'test') AS test_accuracy
     FROM chosen
     GROUP BY ALL

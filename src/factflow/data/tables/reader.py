@@ -9,7 +9,7 @@ from typing import Any
 
 from factflow.common.errors import FactflowError, quoted
 from factflow.data import files
-from factflow.data.cases import FUNCTION_WORDS, Fact, Probe, Request, last_content_word, plainly, replacements
+from factflow.data.cases import FUNCTION_WORDS, Case, Probe, Request, last_content_word, plainly, replacements
 from factflow.data.dataset import Dataset, Selection, listed, not_used, some
 from factflow.data.files import check_size
 from factflow.data.tables.columns import REPEATABLE, Column, columns_of, is_header, letters, unused
@@ -115,7 +115,7 @@ def _is_cut(prompt: Any, answer: Any) -> bool:
     return bool(before.strip()) and (len(prompt) == len(answer) >= 100 or goes_on)
 
 
-def _keyed_apart(facts: list[Fact]) -> list[Fact]:
+def _keyed_apart(facts: list[Case]) -> list[Case]:
     """A subject's token can hold one answer. Further facts about that subject are written as if they had none."""
     first: dict[str, str] = {}  # subject -> the prompt that is written there
     apart = []
@@ -157,7 +157,7 @@ def _cleaned(text: str) -> str:
     return text.replace("\xa0", " ").strip(" \t\n\u200b\ufeff")
 
 
-def _fact(index: int, origin: str, cells: Cells) -> Fact:
+def _fact(index: int, origin: str, cells: Cells) -> Case:
     def first(name: str) -> str:
         return next(iter(cells.get(Column(name), [])), "")
 
@@ -175,10 +175,10 @@ def _fact(index: int, origin: str, cells: Cells) -> Fact:
                 raise ValueError(f"the keep_answer {quoted(answer)} has no keep_prompt. Give the prompt, or remove it")
             if prompt:
                 probes.append(Probe("keep", filled_in(prompt), old=answer or None))
-    return Fact(index, request, tuple(probes))
+    return Case(index, request, tuple(probes))
 
 
-def _both_kept_and_edited(facts: list[Fact]) -> list[str]:
+def _both_kept_and_edited(facts: list[Case]) -> list[str]:
     edited = {fact.request.question: fact.request for fact in facts}
     return [
         f"{fact.request.origin}: the keep_prompt {quoted(probe.prompt)} is edited by {other.origin}. "

@@ -71,4 +71,4 @@ def _in_context(context: str, request: Request, tokens: Tokens) -> tuple[str, Ex
     try:
         return before, tokens.example(before + request.prompt + after, request.target, request)
     except TooLong:
-        return "", tokens.example(request.prompt, request.target, request)
+        return "", tokens.of(request)

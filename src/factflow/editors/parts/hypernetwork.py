@@ -67,7 +67,7 @@ def write_with(
     The facts that do not hold then are written again, up to `loops` times in all.
     """
     model = network.maps.model
-    waiting = {request: model.tokens.example(request.prompt, request.target, request) for request in requests}
+    waiting = {request: model.tokens.of(request) for request in requests}
     totals: dict[str, Tensor] = {}
     losses = []
     for loop in range(1, loops + 1):

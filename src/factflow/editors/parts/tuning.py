@@ -38,7 +38,7 @@ def fine_tune(
     """
 
     def example_of(request: Request) -> TrainingExample:
-        example = model.tokens.example(request.prompt, request.target, request)
+        example = model.tokens.of(request)
         answer = example.answer + (model.tokens.ending(example) if with_end_token else [])
         return TrainingExample(request, [(Routed(example.prompt), answer)], settings.loss == "last_position")
 

@@ -128,11 +128,12 @@ def _database_job(
     step = Step(graph, "database", None)
     files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
     definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
+    tables = [definition(module, "TABLES") for module in EVALUATIONS.values()]
     defined = stored_experiments(graph.results) | experiments
     earlier = {*map(earlier_name, experiments), *map(rejected_name, experiments)}  # which the job removes
     everything = {name: list(map(asdict, entries)) for name, entries in defined.items() if name not in earlier}
     stored = stored_run_ids(graph.results)
-    stamp = step.artifact(definitions, everything, sorted(stored | runs.keys()))
+    stamp = step.artifact(definitions, tables, everything, sorted(stored | runs.keys()))
     present = all((graph.results / name).exists() for name in (DATABASE, REPORT))
     current = not jobs and stamp in graph.stored and runs.keys() <= stored and present
     if current and all(_has_its_file(graph.results, run) for run in runs.values()):

@@ -11,7 +11,7 @@ from typing import Any
 
 from factflow.common.errors import FactflowError, first_line, say
 from factflow.common.locations import workflow_root
-from factflow.data.cases import Fact
+from factflow.data.cases import Case
 from factflow.data.dataset import Dataset, Selection
 from factflow.data.download import download, url_of
 from factflow.data.formats import read_dataset
@@ -152,10 +152,10 @@ class Sources:
             ] = None
         return self.rewritten(given, kept), left_out
 
-    def read(self, facts: PreparedFacts, end: int | None = None) -> list[Fact]:
+    def read(self, facts: PreparedFacts, end: int | None = None) -> list[Case]:
         return list(read_facts(self.results / facts.artifact, end=end).values())
 
-    def rewritten(self, given: PreparedFacts, facts: list[Fact]) -> PreparedFacts:
+    def rewritten(self, given: PreparedFacts, facts: list[Case]) -> PreparedFacts:
         """With these in the place of its own. Named by them, so that nothing reruns while they stay the same."""
         success, specificity = given.summary.measures.values()
         dataset = Dataset(facts, success, specificity, is_task=given.summary.is_task)

@@ -19,10 +19,11 @@ def run(job: JobContext, recipe: Recipe, earlier: list[str], facts: str, start: 
     job.progress(0)
     for first in range(start, end, recipe.batch_size):
         last = min(first + recipe.batch_size, end)
-        requests = standing({position: waiting[position].request for position in range(first + 1, last + 1)})
+        counted = standing({position: waiting[position].request for position in range(first + 1, last + 1)})
+        cases = {position: waiting[position] for position in counted}
         progress = part(job.progress, (first - start) / len(waiting), (last - start) / len(waiting))
-        edit = partial(editor.edit, list(requests.values()), progress)
-        rounds.append(run_round(editor.model, f"round {first // recipe.batch_size + 1}", requests, edit))
+        edit = partial(editor.edit, [request for case in cases.values() for request in case.requests], progress)
+        rounds.append(run_round(editor.model, f"round {first // recipe.batch_size + 1}", cases, edit))
 
     saved = editor.save()
     parent = earlier[-1] if earlier else None

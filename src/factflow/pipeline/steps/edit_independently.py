@@ -23,9 +23,11 @@ def run(
     job.progress(0)
 
     edits, rounds = editor.edit_each([fact.request for fact in stretch.values()], job.progress), []
+    if any(fact.further_requests for fact in stretch.values()):
+        edits = (editor.edit(fact.requests) for fact in stretch.values())
     tables: Tables = defaultdict(list)
     for position, fact in stretch.items():
-        rounds.append(run_round(editor.model, "a single edit", {position: fact.request}, edits.__next__))
+        rounds.append(run_round(editor.model, "a single edit", {position: fact}, edits.__next__))
         saved = editor.save()
         editor.reset()
         with editor.model.as_exported():

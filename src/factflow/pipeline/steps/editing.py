@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 from safetensors.torch import load_file
 
 from factflow.common.errors import FactflowError
-from factflow.data.cases import Request
+from factflow.data.cases import Case
 from factflow.data.prepared import read_facts
 from factflow.editors.base import AnyModelEditor, Outcome, Saved, Supply, no_supply
 from factflow.editors.settings import EditorSettings, Need, SentenceEncoder, SmallModel, TrainingFacts
-from factflow.models.base import Model
+from factflow.models.base import Model, Score
 from factflow.models.device import device_name, peak_memory_mb
 from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
@@ -73,7 +73,7 @@ def replay(results: Path, editor: AnyModelEditor[Any], segments: list[str], base
         editor.restore(Saved(load_file(path), header["notes"]))
 
 
-def run_round(model: Model, name: str, requests: dict[int, Request], edit: Callable[[], Outcome]) -> dict[str, Any]:
+def run_round(model: Model, name: str, cases: dict[int, Case], edit: Callable[[], Outcome]) -> dict[str, Any]:
     """A row of `rounds`, and under `immediate` how each of its facts stands right after it. Keyed by position."""
     started = time.perf_counter()
     try:
@@ -81,9 +81,12 @@ def run_round(model: Model, name: str, requests: dict[int, Request], edit: Calla
     except FactflowError as error:
         raise FactflowError(f"{name}: {error}") from error
     cost = {"seconds": time.perf_counter() - started, "peak_memory_mb": peak_memory_mb(model.device)}
-    scores = model.score([model.tokens.example(each.prompt, each.target, each) for each in requests.values()])
-    immediate = [{"position": position} | result.record() for position, result in zip(requests, scores, strict=True)]
-    return {"edits": max(requests), "facts": len(requests), "immediate": immediate} | cost | vars(outcome)
+    scores = iter(model.score([model.tokens.of(request) for case in cases.values() for request in case.requests]))
+    immediate = [
+        {"position": position} | Score.joined([next(scores) for _ in case.requests]).record()
+        for position, case in cases.items()
+    ]
+    return {"edits": max(cases), "facts": len(cases), "immediate": immediate} | cost | vars(outcome)
 
 
 def environment(model: Model) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""Imports point one way, in the order that docs/architecture.md gives. Read from the source, so late ones count too."""
+"""The code has the shape that docs/architecture.md gives. Imports are read from the source, so late ones count too."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -55,6 +56,47 @@ def test_every_part_has_its_place_and_imports_only_those_before_it(imports):
 def test_the_shared_modules_import_only_each_other_and_common(imports):
     reached = {other for name in SHARED for other in imports[f"factflow.{name}"] if part_of(other) != "common"}
     assert reached <= {f"factflow.{name}" for name in SHARED}
+
+
+@pytest.fixture(scope="module")
+def classes():
+    """Each with the names of its bases."""
+    nodes = (node for path in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
+    return [
+        (node.name, [ast.unparse(base).partition("[")[0] for base in node.bases])
+        for node in nodes
+        if isinstance(node, ast.ClassDef)
+    ]
+
+
+def test_no_two_classes_share_a_name_but_the_editors_settings(classes):
+    assert [name for name, count in Counter(name for name, _ in classes).items() if count > 1] == ["Settings"]
+
+
+def test_no_class_has_more_than_two_levels_of_ours_above_it(classes):
+    ours = dict(classes)
+
+    def levels(bases):
+        return max((1 + levels(ours[base]) for base in bases if base in ours), default=0)
+
+    assert max(levels(bases) for _, bases in classes) == 2
+
+
+def test_editors_leave_packs_caches_and_hooks_to_the_runners(imports):
+    reached = {other for module in imports if part_of(module) == "editors" for other in imports[module]}
+    assert {name for name in reached if ".runners." in name} == {"factflow.models.runners.base"}
+    assert not any("_hook(" in path.read_text() for path in (SOURCE / "factflow/editors").rglob("*.py"))
+
+
+def test_every_setting_is_explained_where_it_is_declared():
+    unexplained = []
+    for path in (SOURCE / "factflow/editors").glob("*.py"):
+        lines = path.read_text().splitlines()
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ClassDef) and node.name.endswith("Settings"):
+                fields = (lines[each.end_lineno - 1] for each in node.body if isinstance(each, ast.AnnAssign))
+                unexplained += [line for line in fields if "  # " not in line and "ClassVar" not in line]
+    assert unexplained == []
 
 
 def test_no_modules_import_each_other_in_a_cycle(imports):

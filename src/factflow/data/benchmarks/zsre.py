@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.data.dataset import Dataset, Selection, some
 from factflow.data.records import OneHop, Record, Text, convert_all
 
+ENDING = ".json"
 FOLLOW_FROM_ALT = ("portability", "inverse question")
 
 
@@ -25,7 +26,11 @@ class ZsreRecord(Record):
     alter_subject_question: str | None = None
 
 
-def read_zsre(path: Path, records: list[Any], selection: Selection) -> Dataset:
+def recognises(record: dict[str, Any]) -> bool:
+    return "src" in record
+
+
+def read(path: Path, records: list[Any], selection: Selection) -> Dataset:
     selection.refuse(["relations"], path, "zsRE")
     keys = {key for record in records if isinstance(record, dict) for key in record}
     # Files with added probes, or with no true answers, were made for the counterfactual.
@@ -33,7 +38,7 @@ def read_zsre(path: Path, records: list[Any], selection: Selection) -> Dataset:
     writes_alt = selection.target == "alt" or (for_alt and selection.target is None)
     unnamed: list[str] = []
 
-    def convert(index: int, record: ZsreRecord) -> Fact | None:
+    def convert(index: int, record: ZsreRecord) -> Case | None:
         true = next(iter(record.answers), None)
         if not writes_alt and not true:
             raise ValueError("it has no answers. Give one, or write the counterfactual with target: alt")
@@ -56,7 +61,7 @@ def read_zsre(path: Path, records: list[Any], selection: Selection) -> Dataset:
             probes.append(Probe("portability", record.inverse_question, record.subject, category="inverse question"))
         if writes_alt and record.portability:
             probes.append(record.portability.probe())
-        return Fact(index, request, tuple(probes))
+        return Case(index, request, tuple(probes))
 
     facts, notices = convert_all(path, records, ZsreRecord, convert, selection.skip)
     if empty := len(records[selection.skip :]) - len(facts):

@@ -7,9 +7,11 @@ from typing import Any
 from pydantic import AliasChoices, Field, model_validator
 
 from factflow.common.errors import meant_for, quoted
-from factflow.data.cases import Fact, Probe, Request
+from factflow.data.cases import Case, Probe, Request
 from factflow.data.dataset import Dataset, Selection, listed
 from factflow.data.records import Id, Record, Text, convert_all
+
+ENDING = ".json"
 
 Answers = str | list[str | list[str]] | None  # one answer, several, or several with the aliases of each
 
@@ -44,11 +46,15 @@ class KnowEditRecord(Record):
         return given
 
 
-def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Dataset:
+def recognises(record: dict[str, Any]) -> bool:
+    return record.keys() >= {"target_new", "subject"} and bool(record.keys() & {"portability", "locality", "case_id"})
+
+
+def read(path: Path, records: list[Any], selection: Selection) -> Dataset:
     selection.refuse(["relations", "target"], path, "in KnowEdit's or EasyEdit's format")
     unanswered = []
 
-    def convert(index: int, record: KnowEditRecord) -> Fact:
+    def convert(index: int, record: KnowEditRecord) -> Case:
         request = Request.of(record.prompt, record.target_new, record.subject, f"record {index}")
         old = next(iter(_texts(record.ground_truth)), None)
         probes = [Probe("edit", request.prompt, request.target, old)]
@@ -60,7 +66,7 @@ def read_knowedit(path: Path, records: list[Any], selection: Selection) -> Datas
                 probes.append(Probe(kind, test.prompt, new, old, answers[1:], category))
             else:
                 unanswered.append(f"record {index} ({quoted(test.prompt)})")
-        return Fact(index if record.case_id is None else record.case_id, request, tuple(probes))
+        return Case(index if record.case_id is None else record.case_id, request, tuple(probes))
 
     facts, notices = convert_all(path, records, KnowEditRecord, convert, selection.skip)
     notices += [f"These probes have no answer, and are left out:{listed(unanswered)}"] if unanswered else []

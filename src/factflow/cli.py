@@ -19,8 +19,8 @@ from factflow.common.locations import snakefile, workflow_root
 from factflow.data.dataset import listed
 from factflow.export.destination import Destination, origin_of, record_in
 from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
-from factflow.pipeline.patch import experiment_of, write_config
-from factflow.results import storage
+from factflow.pipeline.edit_config import experiment_of, write_config
+from factflow.results import cleaning
 from factflow.results.database import gather
 from factflow.results.lookup import find_run
 from factflow.results.manifest import stored_experiments, stored_run_ids
@@ -226,10 +226,10 @@ def export_run(
 def runs(results: Results = None) -> None:
     """List the finished runs, with what they take on disk."""
     folder = results_folder({}, results)
-    print(storage.run_table(folder))
-    if superseded := storage.superseded(folder):
+    print(cleaning.run_table(folder))
+    if superseded := cleaning.superseded(folder):
         print(f"\nLater runs have replaced {len(superseded)} of these. `factflow clean` removes them.")
-    if size := round(storage.megabytes(folder, storage.unneeded(folder)), 1):
+    if size := round(cleaning.megabytes(folder, cleaning.unneeded(folder)), 1):
         print(f"\n{size} MB more belong to no finished run. `factflow clean` removes them.")
 
 
@@ -251,16 +251,16 @@ def clean(
         raise FactflowError(f"{folder} is no results folder. Name one with --results.")
     context.with_resource(take_over(folder))
     named = list({run.run_id: run for run in (find_run(folder, name) for name in names or [])}.values())
-    going = named or ([] if keep_superseded else storage.superseded(folder))
-    files = storage.unneeded(folder, going)
+    going = named or ([] if keep_superseded else cleaning.superseded(folder))
+    files = cleaning.unneeded(folder, going)
     if not going and not files:
         print("Nothing to remove.")
         return
     if going:
-        say(f"{'Runs' if named else 'Superseded runs'} to remove:", storage.run_table(folder, going), "")
-    size = storage.megabytes(folder, files)
+        say(f"{'Runs' if named else 'Superseded runs'} to remove:", cleaning.run_table(folder, going), "")
+    size = cleaning.megabytes(folder, files)
     say(f"Files to remove from {folder}, among them any of unfinished runs ({size:.1f} MB):{listed(files, len(files))}")
     if not yes:
         typer.confirm("Remove them?", abort=True)
-    storage.remove(folder, going, files)
+    cleaning.remove(folder, going, files)
     print(f"Removed. Runs: {len(going)}, files: {len(files)}.")

@@ -1,5 +1,6 @@
-"""Memory, devices and gpus, as far as a machine without a GPU can show them."""
+"""Memory, devices and GPUs, as far as a machine without a GPU can show them."""
 
+import gc
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import pytest
 import tiny
 import torch
-from editors import ROUNDS, build, every_editor, sampling
+from editors import ROUNDS, build, every_editor, logprobs, sampling
 from project import CHECKOUT, EXPERIMENT, Project, same_weights
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
@@ -26,7 +27,7 @@ from factflow.pipeline.config import read_config
 from factflow.pipeline.gpus import VISIBLE, Gpus, claim, find_gpus
 from factflow.pipeline.job import Job
 from factflow.pipeline.planning.plan import make_plan
-from factflow.pipeline.planning.resources import device_bytes, resources
+from factflow.pipeline.planning.resources import resources
 from factflow.statistics.covariance import covariances
 
 GIB = 2**30
@@ -77,7 +78,7 @@ def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
 
 @every_editor
 def test_every_tensor_is_made_on_a_chosen_device(load, name):
-    expected, model = load("llama"), load("llama")
+    expected, model, found = load("llama"), load("llama"), []
     for each, default in ((expected, "cpu"), (model, "meta")):
         with torch.device(default):  # a tensor that names no device gets no data, and fails where it meets the model's
             editor = build(name, each, **sampling(name))
@@ -86,8 +87,8 @@ def test_every_tensor_is_made_on_a_chosen_device(load, name):
             saved = editor.save()
             editor.reset()
             editor.restore(saved)
-            assert each.score([Example([4], [5, 6])])[0].logprob < 0
-    assert same_weights(model, expected)
+            found.append(logprobs(each))
+    assert found[0] == found[1] != logprobs(load("llama"))
 
 
 def test_a_network_under_accelerates_hooks_is_edited_alike(tmp_path, monkeypatch):
@@ -106,21 +107,27 @@ def test_a_network_under_accelerates_hooks_is_edited_alike(tmp_path, monkeypatch
         spread(expected.network, {"cpu": 1000})
 
 
-def test_only_a_model_too_large_for_one_card_is_spread():
+def test_only_a_model_too_large_for_one_gpu_is_spread():
     assert weight_shares(16 * GIB, {0: 40 * GIB, 1: 40 * GIB}) == {0: 16 * GIB}
     shares = weight_shares(16 * GIB, {0: 24 * GIB, 1: 24 * GIB})
     assert shares[0] < shares[1] < 24 * GIB
     assert sum(shares.values()) > 16 * GIB
 
 
-def test_llama_3_8b_with_five_layers_fits_a_40_gb_card_by_calculation():
-    config = SHAPES["llama-3-8b"][0]
-    with torch.device("meta"):
-        weights = 2 * AutoModelForCausalLM.from_config(config).num_parameters()
-    assert weights == pytest.approx(16.06e9, rel=1e-3)
-    held = Settings(layers=(4, 5, 6, 7, 8)).held_bytes(Shape.of(config.to_dict()))
-    for step in ("covariance", "null_space", "edit", "evaluate"):
-        assert device_bytes(step, Shape.of(config.to_dict()), weights, held) < 40e9
+def live_bytes():
+    gc.collect()
+    storages = (each.untyped_storage() for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
+    return sum({each.data_ptr(): each.nbytes() for each in storages if each.device.type != "meta"}.values())
+
+
+@pytest.mark.parametrize("name", ["memit", "alphaedit", "dipedit", "holdfast", "rome", "prune", "rect"])
+def test_the_memory_that_an_editor_asks_for_is_about_what_it_keeps(load, name):
+    editor = build(name, load(), prepared=False)
+    before = live_bytes()
+    editor.prepare()
+    editor.edit(ROUNDS[0])
+    editor.save()
+    assert live_bytes() - before == pytest.approx(editor.settings.held_bytes(editor.model.shape), rel=0.25)
 
 
 @pytest.fixture
@@ -137,7 +144,7 @@ def two_gpus(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 
-def test_jobs_side_by_side_each_take_a_card(two_gpus, monkeypatch):
+def test_jobs_side_by_side_each_take_a_gpu(two_gpus, monkeypatch):
     def another_job():
         program = f"import os, factflow.pipeline.gpus as c\nwith c.claim(1): print(os.environ['{VISIBLE}'])"
         environment = {name: value for name, value in os.environ.items() if name != VISIBLE}
@@ -151,7 +158,7 @@ def test_jobs_side_by_side_each_take_a_card(two_gpus, monkeypatch):
     assert find_gpus().names == []
 
 
-def test_only_the_steps_that_compute_ask_for_a_card(two_gpus, tmp_path, monkeypatch):
+def test_only_the_steps_that_compute_ask_for_a_gpu(two_gpus, tmp_path, monkeypatch):
     project = Project.new(tmp_path)
     monkeypatch.chdir(tmp_path)
     for device, wanted in (("auto", {"covariance", "null_space", "edit", "evaluate"}), ("cpu", set())):

@@ -24,9 +24,9 @@ from factflow.models.borrowing import borrowed
 from factflow.models.decoder import Decoder
 from factflow.models.shape import Shape
 from factflow.pipeline.config import Statistics
+from factflow.pipeline.edit_config import EDITOR, ROUND
 from factflow.pipeline.editor_settings import fitted_settings
 from factflow.pipeline.lengths import check_facts
-from factflow.pipeline.patch import EDITOR, ROUND
 from factflow.pipeline.steps.editing import editor_of
 from factflow.pipeline.validation import check_name
 from factflow.statistics.covariance import MOMENTS

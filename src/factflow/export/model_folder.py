@@ -76,17 +76,21 @@ def _record(run: Manifest, edits: int) -> dict[str, Any]:
         "edits": edits,
         "editor": run.method,
         "settings": {key: Path(each).name if _is_local(each) else each for key, each in run.recipe.settings.items()},
-        "derived": run.environment.get("derived", {}),
+        "derived": run.environment["derived"],
         "untrained": run.untrained,
         "seed": run.recipe.seed,
         "batch_size": run.recipe.batch_size,
         "prompt_format": run.model.prompt_format,
-        "versions": run.environment.get("versions", {}),
+        "versions": run.environment["versions"],
     }
 
 
 def _facts(results: Path, run: Manifest, edits: int) -> dict[str, Any]:
-    facts = read_facts(checked(results, run.facts), end=edits) if run.facts else {}
+    if not run.facts:
+        raise FactflowError(
+            f"run {run.run_id} does not name its facts. Run its config again, or leave out --with-facts."
+        )
+    facts = read_facts(checked(results, run.facts), end=edits)
     replaced = set(run.replaced_by(edits))
     return {
         "dataset": Path(urlsplit(run.dataset).path if "://" in run.dataset else run.dataset).name,

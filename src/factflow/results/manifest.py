@@ -27,7 +27,7 @@ class Manifest:
     edits: int
     segments: dict[int, list[str]]  # edits -> the saves that, replayed in order, give the model at that point
     records: dict[int, list[str]]  # evaluation point -> folders of records; those of later facts do not count there
-    facts: str | None = None
+    facts: str | None = None  # the prepared file. The first folders of format 1 do not name it
     replaced: dict[int, int] = field(default_factory=dict)  # a fact's position -> that of the one that replaces it
     inputs: list[str] = field(default_factory=list)  # statistics and texts, with all that they were made from
     trained: str | None = None  # the editor's network, or for the unedited run the model, if it was trained here

@@ -18,7 +18,7 @@ from factflow.pipeline.planning.resources import resources
 from factflow.pipeline.planning.runs import RunPlan, all_reads
 from factflow.pipeline.planning.sources import ModelFiles, Sources
 from factflow.pipeline.planning.statistics import StatisticsPlan, corpus_file, share_passes
-from factflow.pipeline.planning.training import LearningPlan
+from factflow.pipeline.planning.training import TrainingPlan
 from factflow.results.manifest import Entry, Manifest, manifest_file, stored_experiments, stored_run_ids
 from factflow.results.succession import earlier_name, rejected_name
 from factflow.storage.store import DATABASE, REPORT, read_header
@@ -90,12 +90,14 @@ def _runs(
 ) -> list[tuple[Entry, Manifest]]:
     planned = []
     for name, (entry, inputs) in product(given.models, zip(given.datasets, datasets, strict=True)):
-        learning = LearningPlan(graph, sources, given, models[name].asked_as(given.prompt_format), entry, precision)
-        experiment = _fitted(given, learning.model)
+        training_plan = TrainingPlan(
+            graph, sources, given, models[name].asked_as(given.prompt_format), entry, precision
+        )
+        experiment = _fitted(given, training_plan.model)
         statistics = StatisticsPlan(graph, sources, experiment, models[name])
         # Editing waits for this too, so that a corpus that is too short or out of reach stops a run before it edits.
         texts = {"held_out": [statistics.held_out()]} if "held_out" in all_reads(experiment) else {}
-        plan = RunPlan(graph, experiment, learning, inputs | texts, statistics)
+        plan = RunPlan(graph, experiment, training_plan, inputs | texts, statistics)
         runs = {(UNEDITED, seed): plan.baseline for seed in experiment.seeds}
         for editor in experiment.editors:
             for label, settings in editor.variants():

@@ -26,7 +26,7 @@ from factflow.pipeline.editor_settings import fitted_settings
 from factflow.pipeline.job import Inputs
 from factflow.pipeline.planning.graph import JobGraph, Step
 from factflow.pipeline.planning.statistics import StatisticsPlan
-from factflow.pipeline.planning.training import LearningPlan
+from factflow.pipeline.planning.training import TrainingPlan
 from factflow.results.manifest import Manifest
 from factflow.storage.provenance import Recipe
 from factflow.storage.store import address, read_header
@@ -46,13 +46,13 @@ class RunPlan:
         self,
         graph: JobGraph,
         experiment: Experiment,
-        learning: LearningPlan,
+        training_plan: TrainingPlan,
         inputs: Inputs,
         statistics: StatisticsPlan,
     ) -> None:
-        model, facts = learning.model, learning.facts
+        model, facts = training_plan.model, training_plan.facts
         self.graph, self.experiment, self.model, self.facts = graph, experiment, model, facts
-        self.learning, self.inputs, self.statistics = learning, inputs, statistics
+        self.training_plan, self.inputs, self.statistics = training_plan, inputs, statistics
         self.where = f"{model.checkpoint.name}, {facts.name}"
         self.fact_hashes = facts.summary.fact_hashes
         self.edits = experiment.edits or len(self.fact_hashes)
@@ -79,19 +79,19 @@ class RunPlan:
                 raise ValueError("this editor learns from no training facts. Remove train")
         except ValueError as error:
             raise FactflowError(f"experiment '{self.experiment.name}', {label} on {self.where}: {error}.") from error
-        training, left_out = self.learning.training_facts(entry.train) if learns else ("", 0)
+        training, left_out = self.training_plan.training_facts(entry.train) if learns else ("", 0)
         supplies, runs = [self._supply(need, training) for need in settings.needs()], {}
         plan = self._independent if experiment.protocol == "independent" else self._sequential
         held, trained = settings.held_bytes(shape), None
         for seed in experiment.seeds:
             recipe = Recipe(
-                class_of(editor), asdict(settings), supplies, seed, experiment.round_size, self.learning.precision
+                class_of(editor), asdict(settings), supplies, seed, experiment.round_size, self.training_plan.precision
             )
             title = f"{label}{f', seed {seed}' if len(experiment.seeds) > 1 else ''} on {self.where}"
             if isinstance(settings, TrainedSettings):
                 parts = supplies[: len(settings.parts())]
                 shared = replace(recipe, settings=asdict(settings.in_training()), statistics=parts, batch_size=1)
-                trained = self.learning.trained(module_of(editor), shared, training, title, held)
+                trained = self.training_plan.trained(module_of(editor), shared, training, title, held)
                 recipe = replace(recipe, statistics=[*parts, trained])
             runs[seed] = replace(plan(editor, recipe, title, held), trained=trained, left_out=left_out)
         return runs
@@ -104,12 +104,12 @@ class RunPlan:
                 return self.statistics.text()
             case TrainingFacts() | TrainedWeights():  # which are trained from those, for each seed
                 return training
-            case SmallModel() if self.learning.sources.model(need.model).shape.kind != "decoder":
+            case SmallModel() if self.training_plan.sources.model(need.model).shape.kind != "decoder":
                 raise FactflowError(
                     f"small_model {need.model} is no decoder. Name one with the base model's vocabulary."
                 )
             case SentenceEncoder() | SmallModel():
-                return self.learning.sources.copied(need.model)
+                return self.training_plan.sources.copied(need.model)
 
     def _unedited(self) -> Manifest:
         # Nothing changes between the points, so they share their records.
@@ -125,7 +125,7 @@ class RunPlan:
             records += [self._evaluate(step, name, title, *span) for span in spans]
         run = self._manifest(UNEDITED, None, code, {}, dict.fromkeys(self.points, records))
         return replace(
-            run, trained=next(iter(self.model.checkpoint.artifacts()), None), left_out=self.learning.left_out
+            run, trained=next(iter(self.model.checkpoint.artifacts()), None), left_out=self.training_plan.left_out
         )
 
     def _sequential(self, editor: str, recipe: Recipe, title: str, held: int) -> Manifest:

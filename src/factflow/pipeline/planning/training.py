@@ -15,7 +15,7 @@ MOST_LABELS = 1000
 TRAINING_COPIES = 3  # of what is trained, beside it: a gradient and two moments
 
 
-class LearningPlan:
+class TrainingPlan:
     """For one model on one data set. `model` and `facts` are those that the runs edit."""
 
     def __init__(

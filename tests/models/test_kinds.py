@@ -59,7 +59,7 @@ def test_a_prediction_is_the_answer_that_scores_as_correct(load, architecture):
 @every_kind
 def test_the_factors_multiply_to_each_examples_gradient(load, architecture):
     model = load(architecture)
-    batch, linears = examples(model), model.architecture.matrices([0, 3], "block")
+    batch, linears = examples(model), model.matrices([0, 3], "block")
     _, factors = gradient_factors(linears, model.answer_logits, batch)
     weights = [linear.weight.requires_grad_() for linear in linears.values()]
     for number, example in enumerate(batch):
@@ -73,7 +73,7 @@ def test_the_factors_multiply_to_each_examples_gradient(load, architecture):
 @every_kind
 def test_each_group_of_a_batch_is_read_with_its_own_change(load, architecture):
     model = load(architecture)
-    batch, linears = examples(model), model.architecture.matrices([1, 3], "block")
+    batch, linears = examples(model), model.matrices([1, 3], "block")
     torch.manual_seed(0)
     changes = {
         name: tuple(0.1 * torch.randn(2, 3, size, device=model.device) for size in matrix_of(linear).shape)
@@ -103,9 +103,9 @@ def test_each_group_of_a_batch_is_read_with_its_own_change(load, architecture):
 )
 def test_a_layer_is_that_block_of_every_stack(load, architecture, layer, block, mlp):
     model = load(architecture)
-    assert len(model.architecture.matrices([layer], "block")) == block
-    assert [name.rpartition(".")[2] for name in model.architecture.matrices([layer], "mlp")] == mlp
-    assert not any("attention" in name for name in model.architecture.matrices([layer], "mlp"))
+    assert len(model.matrices([layer], "block")) == block
+    assert [name.rpartition(".")[2] for name in model.matrices([layer], "mlp")] == mlp
+    assert not any("attention" in name for name in model.matrices([layer], "mlp"))
 
 
 def test_a_label_is_found_in_any_letter_case_and_a_wrong_one_is_named(load):

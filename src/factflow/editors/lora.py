@@ -53,7 +53,7 @@ class Settings(LayerSettings):
 
 class Lora(AnyModelEditor[Settings]):
     def compose(self) -> None:
-        every = self.model.architecture.matrices(self.settings.edited_layers, "block")
+        every = self.model.matrices(self.settings.edited_layers, "block")
         endings = self.settings.target_modules or QUERY_AND_VALUE
         self.linears = {path: linear for path, linear in every.items() if any(_is(path, each) for each in endings)}
         unknown = [each for each in endings if not any(_is(path, each) for path in every)]

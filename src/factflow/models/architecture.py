@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -53,13 +53,9 @@ class Architecture:
         extras = len(outputs[-1]) - 1 if isinstance(outputs[-1], tuple) else None
         return cls(network.config, stacks, mlps, head, paths, extras)
 
-    def matrices(self, layers: Sequence[int], which: Matrices) -> dict[str, Any]:
-        """The linear maps of these layers in every stack, by their names in the checkpoint."""
-        found = []
-        for block in (stack[layer] for layer in layers for stack in self.stacks if layer < len(stack)):
-            mlp = self.mlps[block]
-            found += {"block": _linears(block), "mlp": list(mlp.values()), "mlp_output": [mlp["down"]]}[which]
-        return {self.paths[linear]: linear for linear in found}
+    def linears(self, block: nn.Module, which: Matrices) -> list[Any]:
+        mlp = self.mlps[block]
+        return {"block": _linears(block), "mlp": list(mlp.values()), "mlp_output": [mlp["down"]]}[which]
 
     # The rest is for decoders.
 

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
-from factflow.models.architecture import Architecture
+from factflow.models.architecture import Architecture, Matrices
 from factflow.models.batching import Budget
 from factflow.models.device import has_bfloat16
 from factflow.models.products import widen
@@ -140,6 +140,12 @@ class Model(ABC):
         return lambda batch: self.answer_logits(
             [Example(prompt.prompt, answer) for example in batch for prompt, answer in example.rows]
         )
+
+    def matrices(self, layers: Sequence[int], part: Matrices) -> dict[str, Any]:
+        """The linear maps of these layers, by their names in the checkpoint. In an encoder-decoder, of both stacks."""
+        architecture = self.architecture
+        blocks = (stack[layer] for layer in layers for stack in architecture.stacks if layer < len(stack))
+        return {architecture.paths[linear]: linear for block in blocks for linear in architecture.linears(block, part)}
 
     def fast(self) -> torch.autocast:
         """The context for passes that can bear bfloat16."""

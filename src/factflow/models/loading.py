@@ -114,7 +114,7 @@ def release(network: PreTrainedModel) -> PreTrainedModel:
 
 def bfloat16_holds(model: Model) -> bool:
     """Where attention rests on small differences between huge numbers, rounding turns the gradients into noise."""
-    first, found = model.architecture.matrices([0], "mlp_output"), []
+    first, found = model.matrices([0], "mlp_output"), []
     for model.mixed in (False, True):
         _, factors = gradient_factors(first, model.answer_logits, [model.tokens.ordinary_example()])
         found.append(next(iter(factors.values()))[0])

@@ -26,7 +26,7 @@ class EditedMaps:
 
     def __init__(self, model: Model, settings: HypernetworkSettings) -> None:
         self.model, self.first_layer = model, settings.edited_layers[0]
-        self.linears = model.architecture.matrices(settings.edited_layers, settings.matrices)
+        self.linears = model.matrices(settings.edited_layers, settings.matrices)
         self.shapes = {name: tuple(matrix_of(linear).shape) for name, linear in self.linears.items()}  # d_out, d_in
         self.read: Reader = model.answer_logits
 

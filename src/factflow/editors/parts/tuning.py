@@ -74,7 +74,7 @@ def fine_tune(
 def _zero_changes(model: Model, settings: TuningSettings) -> tuple[dict[str, Tensor], dict[Any, Callable[..., Tensor]]]:
     """A change for each trained parameter, and what they add to each linear map's output."""
     whole_blocks = settings.trains != "mlp_output"
-    linears = model.architecture.matrices(settings.edited_layers, "block" if whole_blocks else "mlp_output")
+    linears = model.matrices(settings.edited_layers, "block" if whole_blocks else "mlp_output")
     changes: dict[str, Tensor] = {}
     terms: dict[Any, Callable[..., Tensor]] = {}
     for path, linear in linears.items():

@@ -148,7 +148,9 @@ def test_the_plan_has_what_the_paper_states(plans, name, model, editor, expected
 
 
 def test_the_ablation_with_contexts_alone_projects_nothing(plans):
-    memory = dipedit.Memory(16, dipedit.Settings(**settings_of(plans["dipedit/ablation"], "gpt2-xl", "multi")))
+    memory = dipedit.ProjectionMemory(
+        16, dipedit.Settings(**settings_of(plans["dipedit/ablation"], "gpt2-xl", "multi")), "cpu"
+    )
     for states in torch.randn(200, 6, 16, generator=torch.Generator().manual_seed(0)):
         memory.absorb(states)
     assert memory.shares().tolist() == [0]

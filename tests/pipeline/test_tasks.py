@@ -280,7 +280,7 @@ def test_a_users_table_corrects_a_classifier_and_gives_an_adapter(project):
     [
         (
             {"editors": ["dipedit"]},
-            "dipedit cannot edit this classifier. Choose from ft, ft-l, locft, mend, knowledge-editor",
+            "dipedit cannot edit this classifier. Choose from ft, ft-l, locft, lora, mend, knowledge-editor",
         ),
         (ZSRE | {"editors": [{"name": "serac", "train": "zsre.json"}]}, "serac cannot edit this encoder-decoder"),
         ({"editors": [FT | {"loss": "last_position"}]}, "last_position is for decoders"),

@@ -176,7 +176,7 @@ def test_success_right_after_an_edit_is_not_retention(model):
 
         def edit(self, request):
             [token] = model.tokens.example(request.prompt, request.target, "").answer
-            model.logits = lambda hidden: hidden.new_zeros(len(hidden), 500).index_fill(
+            model.runner.passes.logits = lambda hidden: hidden.new_zeros(len(hidden), 500).index_fill(
                 1, hidden.new_tensor(token).long(), 9
             )
             return Outcome(0.0, {})
@@ -184,7 +184,7 @@ def test_success_right_after_an_edit_is_not_retention(model):
     requests = {n: Request.of(f"Tower {n} is", target) for n, target in enumerate(["fish", "bells", "salt", "drum"], 1)}
     made = Records("exact_match", edits=4)
     for position, request in requests.items():
-        row = run_round(model, "", {position: request}, partial(KeepsItsLastFact().edit, request))
+        row = run_round(model, "", {position: Case(position, request, ())}, partial(KeepsItsLastFact().edit, request))
         made.insert_all("immediate", [each | {"run_id": "run"} for each in row["immediate"]])
     facts = {n: Case(n, each, (Probe("edit", each.prompt, each.target),)) for n, each in requests.items()}
     made.record("probes", recall.evaluate(model, silent, facts)["probes"])

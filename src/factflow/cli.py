@@ -1,12 +1,9 @@
 """The `factflow` command."""
 
 import os
-import shlex
 import shutil
 import signal
-import subprocess
 import sys
-from dataclasses import replace
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -14,22 +11,18 @@ from typing import Annotated, Literal, cast
 import typer
 
 import factflow
+from factflow.api.patching import patch
 from factflow.common.errors import FactflowError, choices, say, visible
-from factflow.common.locations import snakefile, workflow_root
+from factflow.common.locations import snakemake, workflow_root
 from factflow.data.dataset import listed
-from factflow.export.destination import Destination, origin_of, record_in
+from factflow.export.destination import Destination
 from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
-from factflow.pipeline.edit_config import experiment_of, write_config
 from factflow.results import cleaning
-from factflow.results.database import gather
 from factflow.results.lookup import find_run
-from factflow.results.manifest import stored_experiments, stored_run_ids
 from factflow.results.query import query
 from factflow.results.rendering import FORMATS, printable
 from factflow.results.scripts import read_script
-from factflow.results.succession import reject
 from factflow.results.summary import UNTRAINED
-from factflow.results.verdict import verdict
 from factflow.storage.locks import take_over
 from factflow.storage.ownership import is_results_folder
 
@@ -49,8 +42,6 @@ At = Annotated[int | None, typer.Option(metavar="EDITS", help="An evaluation poi
 Base = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the base model is, if it has moved.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export in that folder.")]
 WithFacts = Annotated[bool, typer.Option("--with-facts", help="List the facts in the model card and factflow.json.")]
-
-SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()]
 
 
 def main() -> None:
@@ -89,53 +80,7 @@ def edit(
     results: Results = None,
 ) -> None:
     """Correct a model from a table of facts, with no config, and say how well that went."""
-    folder = results_folder({}, results)
-    destination = Destination(out.expanduser().resolve(), folder, overwrite)
-    if Path(model).expanduser().resolve() == destination.folder:
-        raise FactflowError(f"{out} is the base model, which is the way back. Name another folder with --out.")
-    destination.check_place()
-    with take_over(folder):
-        config, planned = write_config(folder, destination.folder, model, facts, corpus, prompt_format)
-    destination = replace(destination, origin=origin_of(planned.model.hash, facts, destination.folder))
-    destination.check()
-    experiment, exported = experiment_of(folder, destination.folder), record_in(destination.folder).get("run_id")
-    before = stored_experiments(folder).get(experiment, [])
-
-    profile = workflow_root() / "profiles" / "default"  # and not one that the working folder has for another workflow
-    command = [*SNAKEMAKE, "--configfile", str(config), "--workflow-profile", str(profile)]
-    if subprocess.run(command, env=os.environ | {RESULTS_VARIABLE: str(folder)}).returncode:
-        raise FactflowError(f"the run failed, and {out} was not written.")
-    if planned.run_id not in stored_run_ids(folder):
-        raise FactflowError(f"{facts} or the model changed as the run began, and {out} was not written. Run again.")
-
-    edited = find_run(folder, planned.run_id)
-    found, where = verdict(folder, edited, require), ["--results", str(results)] if results else []
-    say("", *found.lines, "")
-    if found.shortfall:
-        if exported != edited.run_id and exported in [entry.run_id for entry in before]:
-            with take_over(folder):
-                reject(folder, experiment, before)
-                gather(folder, {}, [])
-        anyway = [
-            "export",
-            edited.run_id[:8],
-            str(out),
-            *["--overwrite"] * bool(exported),
-            *["--with-facts"] * with_facts,
-        ]
-        raise FactflowError(
-            f"{found.shortfall}, so {out} was left as it was. To export the run anyway, repeat the command with "
-            f"--require 0, or run: {shlex.join(['factflow', *anyway, *where])}"
-        )
-
-    from factflow.export.model_folder import export  # imports torch
-
-    export(edited, destination, with_facts=with_facts)
-    say(
-        f"The corrected model is in {out}. It takes prompts in {edited.model.prompt_format} format.",
-        f"Try it with: {shlex.join(['factflow', 'ask', edited.run_id[:8], 'PROMPT', *where])}",
-        f"To change the settings, or to move to a cluster, start from {config}",
-    )
+    patch(model, facts, out, prompt_format, corpus, require, with_facts, overwrite, results)
 
 
 @app.command()
@@ -159,7 +104,7 @@ def run(
     results: Results = None,
 ) -> None:
     """Run what is missing of the config's experiments. Other options, such as --cores or --dry-run, go to Snakemake."""
-    command = [*SNAKEMAKE, *context.args]
+    command = [*snakemake(), *context.args]
     if configfile:
         configfile = _own_or_shipped(configfile)
         read_yaml(configfile)  # Snakemake's own complaints name no line, or end in a traceback

@@ -1,5 +1,6 @@
 """Where the workflow's own files are."""
 
+import sys
 from pathlib import Path
 
 
@@ -12,3 +13,8 @@ def workflow_root() -> Path:
 def snakefile() -> str:
     """For another workflow's `module`."""
     return str(workflow_root() / "Snakefile")
+
+
+def snakemake() -> list[str]:
+    """The command that runs the workflow."""
+    return [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()]

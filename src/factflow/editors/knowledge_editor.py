@@ -176,31 +176,31 @@ class Gates(EditorNetwork[Settings]):
         asked = [each for fact in batch for each in (fact.edit, draws.choice(fact.paraphrases or [fact.edit]))[:ways]]
         logits = self.maps.logits_with(changes, asked)
         right = answered(logits, asked)
-        figures = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
+        metrics = {"success": fmean(right[::ways])} | ({"equivalence": fmean(right[1::2])} if ways > 1 else {})
 
         if settings.constraint == "kl" or validating:
             others = pool.others(batch, settings.others, draws)
             with torch.no_grad():
                 before = self.maps.read(others).repeat(len(batch), 1)
             every = others * len(batch)
-            constraint, figures["retain"] = drift(before, self.maps.logits_with(changes, every), every)
+            constraint, metrics["retain"] = drift(before, self.maps.logits_with(changes, every), every)
         if settings.constraint == "l2":
             constraint = torch.stack([root_mean_square(*factors) for factors in changes.values()]).mean()
-        figures["constraint"] = constraint.item()
+        metrics["constraint"] = constraint.item()
         loss = answer_losses(logits, asked, settings.label_smoothing or 0).mean()
-        return loss + self.multiplier * (constraint - self.margin), figures
+        return loss + self.multiplier * (constraint - self.margin), metrics
 
     def after_step(self) -> None:
         self.multiplier.data.clamp_(min=0)
 
-    def assess(self, figures: Metrics) -> Metrics:
+    def assess(self, metrics: Metrics) -> Metrics:
         # L2 does not aim at retain. Judged by that too, its best state would be the untrained one.
         aims = ("success", "equivalence", *["retain"] * (self.settings.constraint == "kl"))
-        merit = math.prod(figures[name] for name in aims if name in figures)
+        merit = math.prod(metrics[name] for name in aims if name in metrics)
         return {"merit": merit, "multiplier": self.multiplier.item(), "margin": self.margin.item()}
 
-    def after_validation(self, figures: Metrics) -> None:
-        if figures["success"] > TIGHTEN_ABOVE:
+    def after_validation(self, metrics: Metrics) -> None:
+        if metrics["success"] > TIGHTEN_ABOVE:
             self.margin.mul_(TIGHTEN_BY).clamp_(min=self.settings.least_margin)
 
 

@@ -22,6 +22,7 @@ from factflow.data.cases import Case, Request
 from factflow.editors.base import Outcome
 from factflow.editors.changes import Dense
 from factflow.editors.parts.hypernetwork import EditedMaps, drift, write_with
+from factflow.editors.parts.standardising import power_sums, standardised
 from factflow.editors.settings import HypernetworkSettings, LayerSettings, TrainedSettings, bounded
 from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import Model, answer_losses, answered
@@ -84,7 +85,6 @@ class Transform(EditorNetwork[Settings]):
         for name, shape in self.maps.shapes.items():
             if (key := self.shape_names[name]) not in self.shared:
                 self.shared[key] = nn.ModuleList(Shared(sum(shape), settings.rank) for _ in range(BLOCKS))
-                # Each feature's count, sum and sum of squares.
                 self.register_buffer(f"sums_{key}", torch.zeros(3, sum(shape), dtype=torch.float64))
         self.scales = nn.ParameterList(torch.ones(BLOCKS, sum(shape)) for shape in self.maps.shapes.values())
         self.shifts = nn.ParameterList(torch.zeros(BLOCKS, sum(shape)) for shape in self.maps.shapes.values())
@@ -96,9 +96,7 @@ class Transform(EditorNetwork[Settings]):
         for number, (name, shape) in enumerate(self.maps.shapes.items()):
             joined, key = torch.cat(gradients[name], -1), self.shape_names[name]
             counts = joined.any(-1)
-            count, total, squares = self.get_buffer(f"sums_{key}")
-            deviation = ((squares - total**2 / count).clamp(min=0) / (count - 1).clamp(min=1)).sqrt()
-            rows = (joined[counts] - (total / count).float()) / (deviation.float() + 1e-7)
+            rows = standardised(joined[counts], self.get_buffer(f"sums_{key}"))
             for shared, scale, shift in zip(
                 self.shared[key].children(), self.scales[number], self.shifts[number], strict=True
             ):
@@ -112,10 +110,7 @@ class Transform(EditorNetwork[Settings]):
     def observe(self, gradients: Factors) -> None:
         for name, factors in gradients.items():
             joined = torch.cat(factors, -1)
-            rows = joined[joined.any(-1)].double()
-            self.get_buffer(f"sums_{self.shape_names[name]}").add_(
-                torch.stack([(rows**power).sum(0) for power in range(3)])
-            )
+            self.get_buffer(f"sums_{self.shape_names[name]}").add_(power_sums(joined[joined.any(-1)]))
 
     def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         super().begin(training, validation)
@@ -142,8 +137,8 @@ class Transform(EditorNetwork[Settings]):
             before = self.maps.read(unrelated)
         logits = self.maps.logits_with(changes, reworded)
         divergence, retain = drift(before, self.maps.logits_with(changes, unrelated), unrelated)
-        figures = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
-        return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, figures
+        metrics = {"success": fmean(answered(logits, reworded)), "retain": retain, "divergence": divergence.item()}
+        return self.settings.edit_weight * answer_losses(logits, reworded).mean() + divergence, metrics
 
-    def assess(self, figures: Metrics) -> Metrics:
-        return {"merit": -figures["loss"]}
+    def assess(self, metrics: Metrics) -> Metrics:
+        return {"merit": -metrics["loss"]}

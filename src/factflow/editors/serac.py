@@ -80,8 +80,8 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.trainable().values(), self.settings.learning_rate, fused=True)
 
-    def assess(self, figures: Metrics) -> Metrics:
-        return {"merit": (figures["scope_accuracy"] + figures["success"]) / 2}
+    def assess(self, metrics: Metrics) -> Metrics:
+        return {"merit": (metrics["scope_accuracy"] + metrics["success"]) / 2}
 
     def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         reworded = [draws.choice(fact.paraphrases or [fact.edit]) for fact in batch]
@@ -101,8 +101,8 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
         ]
         logits = self.small.answer_logits(shown)
         right = torch.cat([near < IN_SCOPE_WITHIN, far >= IN_SCOPE_WITHIN])
-        figures = {"scope_accuracy": right.float().mean().item(), "success": fmean(answered(logits, shown))}
-        return self.settings.edit_weight * answer_losses(logits, shown).mean() + scope_loss, figures
+        metrics = {"scope_accuracy": right.float().mean().item(), "success": fmean(answered(logits, shown))}
+        return self.settings.edit_weight * answer_losses(logits, shown).mean() + scope_loss, metrics
 
 
 def _exclusion_loss(squared_distances: Tensor) -> Tensor:

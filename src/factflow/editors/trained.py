@@ -38,6 +38,7 @@ class TrainedEditor(AnyModelEditor[S], Generic[S, L]):
         return network.requires_grad_(False)
 
     def prepare(self) -> None:
+        super().prepare()
         self.network  # noqa: B018  # loaded here, so that no round's time includes it
 
 
@@ -72,8 +73,8 @@ class TrainingFact:
 
 
 class FactPool(Pool[TrainingFact]):
-    def __init__(self, pool: Sequence[TrainingFact]) -> None:
-        super().__init__(pool, lambda fact: len(fact.edit.inputs))
+    def __init__(self, facts: Sequence[TrainingFact]) -> None:
+        super().__init__(facts, lambda fact: len(fact.edit.inputs))
 
     def others(self, batch: Sequence[TrainingFact], count: int, draws: Random) -> list[Example]:
         """The prompts of facts outside the batch."""
@@ -100,8 +101,8 @@ class EditorNetwork(Learner, Generic[S]):
         """Edit each fact of the batch alone. Returns the loss, and how the edits did."""
 
     @abstractmethod
-    def assess(self, figures: Metrics) -> Metrics:
-        """What to add to the mean figures of the validation facts: `merit` at least."""
+    def assess(self, metrics: Metrics) -> Metrics:
+        """What to add to the mean metrics of the validation facts: `merit` at least."""
 
     def begin(self, training: Sequence[Case], validation: Sequence[Case]) -> None:
         self.pool, self.held_out = (FactPool(self.tokenized(facts)) for facts in (training, validation))
@@ -115,9 +116,9 @@ class EditorNetwork(Learner, Generic[S]):
     def validate(self) -> Metrics:
         rows: list[Metrics] = []
         for batch in self.held_out.batches(self._batch_size(self.held_out)):
-            loss, figures = self.trial(batch, self.held_out, Random(len(rows)))  # the same draws every time
-            rows += [{"loss": loss.item()} | figures] * len(batch)
-        return (figures := means(rows)) | self.assess(figures)
+            loss, metrics = self.trial(batch, self.held_out, Random(len(rows)))  # the same draws every time
+            rows += [{"loss": loss.item()} | metrics] * len(batch)
+        return (metrics := means(rows)) | self.assess(metrics)
 
     def _batch_size(self, pool: FactPool) -> int:
         """Some facts must be left to test an edit on."""

@@ -22,6 +22,7 @@ from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.changes import LowRank
 from factflow.editors.parts.losses import AnswerLoss
 from factflow.editors.parts.solver import solve
+from factflow.editors.parts.standardising import power_sums, standardised
 from factflow.editors.settings import LayerSettings, bounded, within
 from factflow.models.base import TrainingExample
 from factflow.models.routing import Routed
@@ -63,19 +64,17 @@ class UltraEdit(Editor[Settings]):
         self.changes = LowRank(self.model.weights)
 
     def start(self) -> None:
-        self.sums: dict[str, Tensor] = {}  # by the matrices' shape: each feature's count, sum and sum of squares
+        self.sums: dict[str, Tensor] = {}  # by the matrices' shape: the `power_sums` of [H, G]
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         pairs, loss = self._collect(requests, progress)
         for inputs, gradients in pairs.values():
             rows, kind = torch.cat([inputs, gradients], dim=1).cpu(), _kind(inputs, gradients)
-            self.sums[kind] = self.sums.get(kind, 0) + torch.stack([(rows**power).sum(0) for power in range(3)])
+            self.sums[kind] = self.sums.get(kind, 0) + power_sums(rows)
 
         squared_norm = 0.0
         for name, (inputs, gradients) in pairs.items():
-            count, total, squares = self.sums[_kind(inputs, gradients)].to(inputs.device)
-            variance = (squares - total**2 / count).clamp(min=0) / (count - 1).clamp(min=1)
-            standard = (torch.cat([inputs, gradients], dim=1) - total / count) / (variance.sqrt() + 1e-7)
+            standard = standardised(torch.cat([inputs, gradients], dim=1), self.sums[_kind(inputs, gradients)])
             standard_inputs, standard_gradients = standard.split([inputs.shape[1], gradients.shape[1]], dim=1)
             wanted = -self.settings.learning_rate * standard_inputs.square().sum(1, keepdim=True) * standard_gradients
             change = solve(inputs, inputs, wanted)

@@ -50,7 +50,7 @@ class Learner(nn.Module, ABC):
     def after_step(self) -> None:
         """Such as putting a parameter back within its bounds."""
 
-    def after_validation(self, figures: Metrics) -> None:
+    def after_validation(self, metrics: Metrics) -> None:
         """Such as tightening a constraint."""
 
     def trainable(self) -> dict[str, Tensor]:
@@ -118,14 +118,14 @@ def train(
             history.recent.append(_step(learner, optimizer, step, Random(repr((schedule.seed, step)))))
         if step in stops:
             with torch.no_grad():
-                figures = learner.validate()
-            if all(figures["merit"] >= row["merit"] for row in history.curves):
+                metrics = learner.validate()
+            if all(metrics["merit"] >= row["merit"] for row in history.curves):
                 history.best_step, best = step, learner.snapshot()
             history.curves.append(
-                {"step": step} | figures | {f"training_{k}": v for k, v in means(history.recent).items()}
+                {"step": step} | metrics | {f"training_{k}": v for k, v in means(history.recent).items()}
             )
             history.recent = []
-            learner.after_validation(figures)
+            learner.after_validation(metrics)
         history.step, history.seconds = step, history.seconds + time.monotonic() - started
         if time.monotonic() - last_kept >= KEEP_SECONDS:
             keep((_pack(best, learner, optimizer), history))
@@ -137,7 +137,7 @@ def train(
 
 def _step(learner: Learner, optimizer: torch.optim.Optimizer, step: int, draws: Random) -> Metrics:
     optimizer.zero_grad()
-    loss, figures = learner.loss(draws)
+    loss, metrics = learner.loss(draws)
     if not loss.isfinite():
         raise FactflowError(f"the training loss is not finite at step {step}. Lower learning_rate.")
     loss.backward()
@@ -145,7 +145,7 @@ def _step(learner: Learner, optimizer: torch.optim.Optimizer, step: int, draws: 
         nn.utils.clip_grad_norm_(learner.trainable().values(), learner.clip)
     optimizer.step()
     learner.after_step()
-    return {"loss": loss.item()} | figures
+    return {"loss": loss.item()} | metrics
 
 
 def _pack(best: dict[str, Tensor], learner: Learner, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:

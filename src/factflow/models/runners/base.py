@@ -108,11 +108,8 @@ class Runner(ABC):
         sizes = {fact: self.search_size(fact) for fact in facts}
         found: dict[FactRows, R] = {}
 
-        def share(some: Any) -> float:
-            return sum(map(sizes.__getitem__, some)) / sum(sizes.values())
-
         def work(batch: Sequence[FactRows]) -> list[R]:
-            report = part(progress, share(found), share(found) + share(batch))
+            report = part(progress, len(found) / len(facts), (len(found) + len(batch)) / len(facts))
             return optimise(batch, self.search_batch(batch, layer), report)
 
         by_size, per_token = sorted(facts, key=sizes.__getitem__), self.model.shape.search_bytes

@@ -20,7 +20,7 @@ from factflow.models.routing import Routed, on_route
 from factflow.models.runners.base import FactRows, Runner, SearchBatch, Tap
 from factflow.models.runners.kv_cache import FrozenCache, GrowingCache
 from factflow.models.runners.packed_pass import PackedPass
-from factflow.models.runners.packed_search import FactTree, PackedSearch
+from factflow.models.runners.packed_search import FactTree, PackedSearch, size_of
 from factflow.models.runners.packing import Pack, Places, Tree
 from factflow.models.tokens import Example
 
@@ -200,7 +200,7 @@ class PackedRunner(Runner):
         return PackedSearch.of(self.passes, list(map(FactTree, facts)), layer)
 
     def search_size(self, fact: FactRows) -> int:
-        return FactTree(fact).cost()
+        return size_of(fact)
 
     @contextmanager
     def short_sequences(self) -> Iterator[None]:

@@ -21,6 +21,13 @@ from factflow.models.runners.packing import ROOT, Pack, Places, Tree
 FROZEN_PER_LIVE = 4  # a frozen token keeps only its attention keys and values
 
 
+def size_of(fact: FactRows) -> int:
+    """Its live tokens, unless the frozen ones take more memory."""
+    frozen = sum(len(subject) - 1 for subject in fact.subjects)
+    live = sum(len(example.inputs) for example in fact.examples) - frozen + bool(fact.kl_row)
+    return max(live, frozen // FROZEN_PER_LIVE)
+
+
 class FactTree:
     """A fact's rows as one tree, frozen tokens first. Places count from the first live token."""
 
@@ -44,9 +51,6 @@ class FactTree:
             self.answer_places += places[-length:]
             self.answer_tokens += example.answer
             self.answer_weights += [1 / (length * len(fact.examples))] * length
-
-    def cost(self) -> int:
-        return max(len(self.tree) - self.frozen, self.frozen // FROZEN_PER_LIVE)
 
 
 @dataclass

@@ -9,7 +9,19 @@ from dataclasses import replace
 import pytest
 import tiny
 import torch
-from editors import ROUNDS, SETTINGS, TRAINED, build, every_editor, examples, labelled, logprobs, mean_logprob, sampling
+from editors import (
+    FOR_EVERY_KIND,
+    ROUNDS,
+    SETTINGS,
+    TRAINED,
+    build,
+    every_editor,
+    examples,
+    labelled,
+    logprobs,
+    mean_logprob,
+    sampling,
+)
 from project import CHECKOUT, EXPERIMENT, Project, same_weights
 from safetensors.torch import load as from_bytes
 from safetensors.torch import save as to_bytes
@@ -174,7 +186,7 @@ def test_stray_spaces_braces_and_a_long_target_are_edited_as_the_clean_row(load,
     assert len(found[0].predicted) >= 60
 
 
-@pytest.mark.parametrize("name", ["ft", "ft-l", "locft", "lora", "mend", "knowledge-editor"])
+@pytest.mark.parametrize("name", FOR_EVERY_KIND)
 @pytest.mark.parametrize("architecture", tiny.TASK_ARCHITECTURES)
 def test_an_edit_of_another_kind_of_model_takes_is_replayed_and_is_undone(load, name, architecture):
     # From the paper's start, twenty steps are too few for a classifier.

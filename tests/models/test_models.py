@@ -108,6 +108,11 @@ def test_rows_are_packed_unless_that_would_change_the_logits(load, architecture)
     assert isinstance(load(architecture).runner, PaddedRunner) == (architecture == "granite")
 
 
+def test_a_model_that_takes_no_packed_rows_at_all_gets_padded_ones(load):
+    model, example = load("bloom"), Example([5, 6, 7], [8, 9])
+    assert model.score([example])[0].logprob == pytest.approx(plain.logprob(model, example), abs=1e-3)
+
+
 def test_missing_weights_are_not_made_up(tmp_path):
     file = tiny.save_model(tmp_path) / "model.safetensors"
     save_file({name: weight.clone() for name, weight in load_file(file).items() if "h.2.mlp" not in name}, file)

@@ -61,6 +61,7 @@ TRAINING = [
     )
     for number, name in enumerate(f"{first}{last}" for first in "ABCDEFGH" for last in "aeiou")
 ]
+FOR_EVERY_KIND = [name for name, path in EDITORS.items() if len(import_module(path.split(":")[0]).Settings.kinds) > 1]
 TRAINED = ["mend", "serac", "knowledge-editor"]
 # The contract is not about generalising, so its trained editors have seen the facts that they write.
 REHEARSED = [

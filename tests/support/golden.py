@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import tiny
-from editors import ROUNDS, TRAINED, build, labelled, logprobs, sampling
+from editors import FOR_EVERY_KIND, ROUNDS, TRAINED, build, labelled, logprobs, sampling
 
 from factflow.common.progress import silent
 from factflow.data.cases import Case, Probe, Question, Request
@@ -19,7 +19,6 @@ from factflow.evaluation import abilities, answers, perplexity, recall, temperat
 from factflow.models.loading import load_model
 
 FILE = Path(__file__).with_name("golden.json")
-EVERY_KIND = ["ft", "ft-l", "locft", "lora", "mend", "knowledge-editor"]
 NEWER = Request.of("the velmar  bridge is made of", "salt", "velmar  bridge")
 WORKLOADS = {  # the architecture, and the rounds
     "benchmark": ("gpt2", ROUNDS[:2]),
@@ -38,7 +37,7 @@ EDITS = [
     (name, workload)
     for name in EDITORS
     for workload, (architecture, _) in WORKLOADS.items()
-    if architecture in tiny.ARCHITECTURES or name in EVERY_KIND
+    if architecture in tiny.ARCHITECTURES or name in FOR_EVERY_KIND
 ]
 
 FACTS = {

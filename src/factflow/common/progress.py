@@ -9,6 +9,6 @@ def silent(share: float) -> None:
     """Report to nobody."""
 
 
-def part(progress: Progress, start: float, end: float) -> Progress:
+def portion(progress: Progress, start: float, end: float) -> Progress:
     """The progress of a piece of work that takes the whole from `start` to `end`."""
     return lambda share: progress(start + share * (end - start))

@@ -15,13 +15,7 @@ from factflow.editors.parts.contexts import Contexts
 from factflow.editors.parts.least_squares import LeastSquares
 from factflow.editors.parts.locate import LocateThenEdit
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.settings import (
-    ContextSettings,
-    LayerSettings,
-    NullSpace,
-    NullSpaceSettings,
-    SearchSettings,
-)
+from factflow.editors.settings import ContextSettings, LayerSettings, NullSpace, NullSpaceSettings, SearchSettings
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,7 @@ from factflow.editors.base import Outcome, Part, Saved
 from factflow.editors.parts.contexts import Contexts, sample_prefixes
 from factflow.editors.parts.locate import LocateThenEdit, Target
 from factflow.editors.parts.search import AdamSearch, Projection
-from factflow.editors.settings import (
-    ContextSettings,
-    LayerSettings,
-    NullSpaceSettings,
-    SearchSettings,
-    bounded,
-)
+from factflow.editors.settings import ContextSettings, LayerSettings, NullSpaceSettings, SearchSettings, bounded
 from factflow.models.decoder import Decoder
 from factflow.models.runners.base import FactRows
 

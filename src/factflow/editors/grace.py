@@ -12,7 +12,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from factflow.common.progress import Progress, part, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.parts import scales
@@ -61,7 +61,9 @@ class Grace(Editor[Settings]):
 
         losses: list[float] = []
         for wave in waves.values():
-            losses += self._train(wave, part(progress, len(losses) / len(keys), (len(losses) + len(wave)) / len(keys)))
+            losses += self._train(
+                wave, portion(progress, len(losses) / len(keys), (len(losses) + len(wave)) / len(keys))
+            )
         self._wrap()
         return Outcome(0.0, {"loss": fmean(losses), "entries": len(self.book)})
 

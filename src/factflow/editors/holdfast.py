@@ -24,15 +24,7 @@ from factflow.editors.parts.least_squares import LeastSquares, mean_keys
 from factflow.editors.parts.locate import LocateThenEdit, Target
 from factflow.editors.parts.losses import check_finite
 from factflow.editors.parts.solver import inverted
-from factflow.editors.settings import (
-    ContextSettings,
-    Covariance,
-    LayerSettings,
-    Moment,
-    Need,
-    bounded,
-    early_layers,
-)
+from factflow.editors.settings import ContextSettings, Covariance, LayerSettings, Moment, Need, bounded, early_layers
 from factflow.models.runners.base import FactRows, SearchBatch
 from factflow.models.shape import Shape
 from factflow.models.tokens import Example, Tokens
@@ -77,11 +69,10 @@ class Holdfast(LocateThenEdit[Settings]):
         self.layers = settings.edited_layers
         self.contexts = Contexts(model, settings, self.seed)
         self.metric = GradientMetric(settings, partial(self.covariance, of="gradients"))
-        self.search, self.write = self._search, self._write
-        self.least_squares = LeastSquares(model, self.layers, self._inverse, protect=True)
+        self.least_squares = LeastSquares(model, self.layers, self.inverse_of_m, protect=True)
         self.rehearsal = Rehearsal(settings.rehearsals, self.draws)
 
-    def _search(self, facts: Sequence[FactRows], progress: Progress) -> list[Target]:
+    def search(self, facts: Sequence[FactRows], progress: Progress) -> list[Target]:
         root, singular = torch.linalg.cholesky_ex(self.metric.matrices)
         if singular.any():
             raise FactflowError("the gradients' covariance cannot be inverted. Raise damping, or lower memory_weight.")
@@ -121,14 +112,14 @@ class Holdfast(LocateThenEdit[Settings]):
             progress(step / settings.steps)
         return list(map(Target, starts, deltas, losses.tolist(), steps.int().tolist()))
 
-    def _inverse(self, layer: int) -> Tensor:
+    def inverse_of_m(self, layer: int) -> Tensor:
         """M⁻¹, before any fact has joined M."""
         held = self.settings.text_weight * self.covariance(layer).double()
         held.add_(self.covariance(layer, "names"), alpha=self.settings.name_weight).mul_(len(held))
         held.diagonal().add_(RIDGE * held.diagonal().mean())
         return inverted(held, layer)
 
-    def _write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
+    def write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
         """Each layer adds its own δ at the fact's key. The key then joins M, and the fact's gradient joins G."""
         deltas = torch.stack([target.delta for target in targets])  # (facts, layers, d)
         weights = deltas.new_tensor(
@@ -209,10 +200,10 @@ class GradientMetric(Part):
 
     def save(self) -> Saved:
         gradients, self.unsaved = self.unsaved, []
-        return Saved({"gradients": torch.cat(gradients)}, {})
+        return Saved({"gradients": torch.cat(gradients)} if gradients else {}, {})
 
     def restore(self, saved: Saved) -> None:
-        if len(self.text):
+        if len(self.text) and "gradients" in saved.tensors:
             for gradients in saved.tensors["gradients"].split(saved.notes["round_sizes"]):
                 self._add(gradients.to(self.text.device, copy=True))
             self._update()

@@ -13,12 +13,7 @@ from factflow.editors.parts.least_squares import LeastSquares
 from factflow.editors.parts.locate import LocateThenEdit
 from factflow.editors.parts.search import AdamSearch
 from factflow.editors.parts.solver import inverted
-from factflow.editors.settings import (
-    ContextSettings,
-    CovarianceSettings,
-    LayerSettings,
-    SearchSettings,
-)
+from factflow.editors.settings import ContextSettings, CovarianceSettings, LayerSettings, SearchSettings
 
 
 @dataclass(frozen=True)

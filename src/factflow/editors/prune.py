@@ -4,27 +4,21 @@ With s the largest singular value of the original matrix, each Ïƒ > s of D = W â
 on from the unrestrained weights, so the model that a round leaves is what PRUNE gives if that round is the last.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from factflow.common.progress import Progress
+from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
 from factflow.editors.memit import covariance_write
 from factflow.editors.parts.contexts import Contexts
-from factflow.editors.parts.locate import LocateThenEdit, Target
+from factflow.editors.parts.locate import LocateThenEdit
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.settings import (
-    ContextSettings,
-    CovarianceSettings,
-    LayerSettings,
-    SearchSettings,
-)
-from factflow.models.runners.base import FactRows
+from factflow.editors.settings import ContextSettings, CovarianceSettings, LayerSettings, SearchSettings
 from factflow.models.shape import Shape
 
 
@@ -52,15 +46,19 @@ class Prune(LocateThenEdit[Settings]):
         bases = ((name, self.model.weights.base(name).double()) for name in names)
         return {name: torch.linalg.eigvalsh(base @ base.T)[-1].sqrt().item() for name, base in bases}
 
-    def search_round(self, requests: Sequence[Request], progress: Progress) -> tuple[list[FactRows], list[Target]]:
-        self.before = self.edited_weights()
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        before = self.edited_weights()
         self._release()
-        return super().search_round(requests, progress)
-
-    def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
-        details = super().write_round(facts, targets).details
+        details = super().edit(requests, progress).details
         self._restrain()
-        return Outcome(self.moved_since(self.before), details)
+        return Outcome(self.moved_since(before), details)
+
+    def edit_each(self, requests: Sequence[Request], progress: Progress = silent) -> Iterator[Outcome]:
+        for outcome in super().edit_each(requests, progress):
+            self._restrain()
+            yield Outcome(
+                self.moved_since({name: self.model.weights.base(name) for name in self.ceilings}), outcome.details
+            )
 
     def restore(self, saved: Saved) -> None:
         self._release()

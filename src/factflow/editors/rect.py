@@ -13,13 +13,7 @@ from factflow.editors.parts.contexts import Contexts
 from factflow.editors.parts.least_squares import LeastSquares
 from factflow.editors.parts.locate import LocateThenEdit, Target
 from factflow.editors.parts.search import AdamSearch
-from factflow.editors.settings import (
-    ContextSettings,
-    CovarianceSettings,
-    LayerSettings,
-    SearchSettings,
-    bounded,
-)
+from factflow.editors.settings import ContextSettings, CovarianceSettings, LayerSettings, SearchSettings, bounded
 from factflow.models.runners.base import FactRows
 from factflow.models.shape import Shape
 

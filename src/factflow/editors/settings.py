@@ -87,10 +87,14 @@ class EditorSettings:
     @property
     def edited_layers(self) -> tuple[int, ...]:
         """The blocks that the editor changes, once it is `fitted`."""
-        return ()
+        raise TypeError(f"{type(self).__name__} has no layers. Add LayerSettings to its bases")
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        """Those that it changes if the setting `layers` is left open."""
+        return [depth * 3 // 4]
 
 
-# Groups of settings that several methods have. A method's `Settings` lists its groups, with `LayerSettings` last.
+# Groups of settings that several methods have. A method's `Settings` lists its groups, and `LayerSettings`.
 
 
 @dataclass(frozen=True)
@@ -105,11 +109,9 @@ class LayerSettings(EditorSettings):
         if self.one_layer and len(set(self.layers or [])) > 1:
             raise ValueError("layers must list just one layer, as this editor changes one matrix")
 
-    def usual_layers(self, depth: int) -> Sequence[int]:
-        return [depth * 3 // 4]
-
     def fitted(self, shape: Shape) -> Self:
-        return replace(self, layers=within("layers", self.layers or self.usual_layers(shape.depth), shape))
+        fitted = super().fitted(shape)
+        return replace(fitted, layers=within("layers", fitted.layers or self.usual_layers(shape.depth), shape))
 
     @property
     def edited_layers(self) -> tuple[int, ...]:

@@ -25,7 +25,7 @@ from factflow.models.routing import Routed
 from factflow.models.shape import Shape
 
 UNRELATED_TOKENS = 32
-LONG_PROMPT = 100  # tokens. FrozenCache this a mean would drown the few that matter, so the largest counts
+LONG_PROMPT = 100  # tokens. Past this a mean would drown the few that matter, so the largest counts
 
 
 @dataclass(frozen=True)

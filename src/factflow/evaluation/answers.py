@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from factflow.common.progress import Progress, part, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import UNSPACED, Case
 from factflow.evaluation import Tables
 from factflow.models.base import Model
@@ -66,7 +66,7 @@ def replies(
     rows, added = list(map(model.tokens.prompt, prompts)), dict[int, list[int]]()
     for one_line in (True, False):
         if own := [number for number, most in enumerate(lines) if (most == 1) == one_line]:
-            share = part(progress, len(added) / len(rows), (len(added) + len(own)) / len(rows))
+            share = portion(progress, len(added) / len(rows), (len(added) + len(own)) / len(rows))
             found = model.predict([rows[n] for n in own], [counts[n] for n in own], share, one_line)
             added.update(zip(own, found, strict=True))
     texts = (model.tokens.continuation(row, added[number]) for number, row in enumerate(rows))

@@ -17,8 +17,10 @@ from transformers.activations import ACT2FN
 
 from factflow.common.errors import FactflowError
 from factflow.models.products import LINEAR, matrix_of
+from factflow.models.shape import Shape
 
 Matrices = Literal["block", "mlp", "mlp_output"]  # of a block: all its linear maps, those of its MLP, or the MLP's last
+PROBE_TOKENS = 8  # some encoders pool several into one
 ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "activation_function")
 
 
@@ -32,13 +34,15 @@ class Architecture:
     extras: int | None  # how many values a block returns after its hidden states; None if it returns no tuple
 
     @classmethod
-    def of(cls, network: PreTrainedModel, depth: int) -> Self:
-        """From one token's pass. The last linear map that a block calls is its MLP's `down`."""
+    def of(cls, network: PreTrainedModel, shape: Shape) -> Self:
+        """From a pass over a few tokens. The last linear map that a block calls is its MLP's `down`."""
         lists, paths = _outermost_lists(network), {module: name for name, module in network.named_modules()}
         called, outputs = _watch_a_pass(network, [block for blocks in lists for block in blocks])
         stacks = [list(blocks) for blocks in lists if all(len(called[block]) > 1 for block in blocks)]
-        has_experts = any(weight.ndim > 2 for blocks in lists for weight in blocks.parameters())
-        if max(map(len, stacks), default=0) != depth or has_experts:
+        has_experts = shape.kind == "decoder" and any(
+            weight.ndim > 2 for blocks in lists for weight in blocks.parameters()
+        )
+        if max(map(len, stacks), default=0) != shape.depth or has_experts:
             raise FactflowError(
                 f"this {network.config.model_type} model is not a stack of blocks with one dense MLP each. "
                 "Choose one such as GPT-2, Llama, BERT or T5."
@@ -82,7 +86,11 @@ class Architecture:
     @property
     def activation(self) -> Callable[[Tensor], Tensor]:
         """The MLP's."""
-        return ACT2FN[next(filter(None, (getattr(self.config, key, None) for key in ACTIVATION_KEYS)))]
+        if not (name := next(filter(None, (getattr(self.config, key, None) for key in ACTIVATION_KEYS)), None)):
+            raise FactflowError(
+                "this editor needs the MLP's activation, which the config does not name. Choose another."
+            )
+        return ACT2FN[name]
 
     @property
     def logit_cap(self) -> float | None:
@@ -102,7 +110,7 @@ def _watch_a_pass(network: PreTrainedModel, blocks: list[nn.Module]) -> tuple[di
     """The linear maps that each block calls, in order, and what the blocks return."""
     called: dict[nn.Module, list[Any]] = defaultdict(list)
     outputs: list[Any] = []
-    token = torch.zeros(1, 1, dtype=torch.long, device=network.device)
+    token = torch.ones(1, PROBE_TOKENS, dtype=torch.long, device=network.device)
 
     def note(block: nn.Module, linear: nn.Module, _: Any) -> None:
         called[block].append(linear)

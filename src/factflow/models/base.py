@@ -105,7 +105,7 @@ class Model(ABC):
         self.dtype: torch.dtype = torch.float32 if precision else network.dtype  # of activations
         self._widened = widen(network) if precision else ExitStack()
         self.shape = Shape.of(network.config.to_dict())
-        self.architecture = Architecture.of(network, self.shape.depth)
+        self.architecture = Architecture.of(network, self.shape)
         self.budget = Budget(self.device)
         self.mixed = precision == "mixed" and has_bfloat16(self.device)  # whether `fast` products run in bfloat16
         self.weights = Weights(network, widen=bool(precision))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from factflow.common.progress import Progress, part, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.models.base import Model, Reader, Score, Trainer, TrainingExample
 from factflow.models.decoding import Choose, Decoding, drawing, greedy
 from factflow.models.routing import Branch, Routed
@@ -72,7 +72,7 @@ class Decoder(Model):
         waiting = {number: prompt for number, prompt in enumerate(routed) if counts[number] > 0}
         decoding, found = Decoding(counts, choose, ends, len(self.tokens.tokenizer)), dict[int, list[int]]()
         for runner, own in self._by_runner(waiting):
-            report = part(progress, len(found) / len(waiting), (len(found) + len(own)) / len(waiting))
+            report = portion(progress, len(found) / len(waiting), (len(found) + len(own)) / len(waiting))
             found |= runner.generate(own, decoding, report)
         return [found.get(number, []) for number in range(len(prompts))]
 

@@ -7,7 +7,7 @@ from itertools import islice
 from random import Random
 
 from factflow.common.errors import FactflowError
-from factflow.common.progress import Progress, part, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import Case, Probe, plainly
 from factflow.models.task_models import ANSWER_TOKENS, TaskModel
 
@@ -19,10 +19,10 @@ def as_edits(model: TaskModel, records: Sequence[Case], others: int, progress: P
     for record in records:  # raises if one is too long
         for text in (record.request.prompt, *record.paraphrases):
             tokens.example(text, record.request.target, record.request)
-    answers = model.predict(list(map(tokens.prompt, texts)), [ANSWER_TOKENS] * len(texts), part(progress, 0, 0.3))
+    answers = model.predict(list(map(tokens.prompt, texts)), [ANSWER_TOKENS] * len(texts), portion(progress, 0, 0.3))
     said = {text: tokens.decode(answer).strip() for text, answer in zip(texts, answers, strict=True)}
 
-    choices = _alternatives(model, records, said, part(progress, 0.3, 1))
+    choices = _alternatives(model, records, said, portion(progress, 0.3, 1))
     facts = []
     for number, (record, options) in enumerate(zip(records, choices, strict=True)):
         prompt, old = record.request.prompt, said[record.request.prompt]

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from torch import Tensor
 
-from factflow.common.progress import Progress, part, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import Request
 from factflow.editors.base import AnyModelEditor, Outcome, S
 from factflow.editors.changes import norm
@@ -27,7 +27,7 @@ class Target:
 
 
 class LocateThenEdit(AnyModelEditor[S]):
-    """A method gives the three parts in `compose`."""
+    """A method makes these three in `compose`, or defines `search` and `write` itself."""
 
     model: Decoder
     contexts: Contexts
@@ -35,10 +35,10 @@ class LocateThenEdit(AnyModelEditor[S]):
     write: Callable[[Sequence[FactRows], Sequence[Target]], float]  # changes the weights, and returns the change's norm
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        return self.write_round(*self.search_round(requests, part(progress, 0, 0.9)))
+        return self.write_round(*self.search_round(requests, portion(progress, 0, 0.9)))
 
     def edit_each(self, requests: Sequence[Request], progress: Progress = silent) -> Iterator[Outcome]:
-        facts, targets = self.search_round(requests, part(progress, 0, 0.5))  # all start from the same weights
+        facts, targets = self.search_round(requests, portion(progress, 0, 0.5))  # all start from the same weights
         for number, (fact, target) in enumerate(zip(facts, targets, strict=True), start=1):
             yield self.write_round([fact], [target])
             progress(0.5 + 0.5 * number / len(facts))

@@ -2,8 +2,9 @@
 
     ΔW = R (I + KᵀAK)⁻¹ KᵀA
 
-A (d_in × d_in) is the inverse of the penalty on a change: (λC)⁻¹ gives MEMIT, and P / ridge AlphaEdit. This equals the
-papers' d_in × d_in solves at the cost of an n × n one. With L Lᵀ = I + KᵀAK, it is leftᵀ right for
+A (d_in × d_in) is the inverse of the penalty on a change. (λC)⁻¹ gives MEMIT. P / ridge gives AlphaEdit, whose penalty
+is infinite outside the null space. This equals the papers' d_in × d_in solves at the cost of an n × n one.
+With L Lᵀ = I + KᵀAK, it is leftᵀ right for
 
     left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
 

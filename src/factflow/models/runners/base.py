@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from torch import Tensor, nn
 
-from factflow.common.progress import Progress, part
+from factflow.common.progress import Progress, portion
 from factflow.data.cases import Request
 from factflow.models.architecture import hidden_of
 from factflow.models.base import Model, Reader, Score, Trainer, TrainingExample
@@ -109,7 +109,7 @@ class Runner(ABC):
         found: dict[FactRows, R] = {}
 
         def work(batch: Sequence[FactRows]) -> list[R]:
-            report = part(progress, len(found) / len(facts), (len(found) + len(batch)) / len(facts))
+            report = portion(progress, len(found) / len(facts), (len(found) + len(batch)) / len(facts))
             return optimise(batch, self.search_batch(batch, layer), report)
 
         by_size, per_token = sorted(facts, key=sizes.__getitem__), self.model.shape.search_bytes

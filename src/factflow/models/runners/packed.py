@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from factflow.common.progress import Progress, part
+from factflow.common.progress import Progress, portion
 from factflow.models.base import Model, Reader, Score, Trainer, TrainingExample
 from factflow.models.batching import CPU_TRAINING_TOKENS
 from factflow.models.decoding import Decoding
@@ -40,7 +40,10 @@ class PackedRunner(Runner):
         row, tree, device = [1, 5, 6], Tree(), self.model.device
         tree.add([1, 2, 3, 4])
         nodes = torch.tensor(tree.add(row), device=device)
-        packed = self.passes.logits(self.passes.run(Pack.of([tree], device), nodes))
+        try:
+            packed = self.passes.logits(self.passes.run(Pack.of([tree], device), nodes))
+        except (TypeError, ValueError):  # it takes no mask or positions of this kind, as with ALiBi
+            return False
         ordinary = self.model.network(torch.tensor([row], device=device)).logits[0].to(packed)
         tolerance = 1e-3 if self.model.dtype == torch.float32 else 1e-1
         return bool((packed - ordinary).norm() <= tolerance * ordinary.norm())
@@ -102,7 +105,7 @@ class PackedRunner(Runner):
 
         @torch.no_grad()
         def work(batch: Sequence[int]) -> dict[int, list[int]]:
-            report = part(progress, len(found) / len(prompts), (len(found) + len(batch)) / len(prompts))
+            report = portion(progress, len(found) / len(prompts), (len(found) + len(batch)) / len(prompts))
             numbers, replies = list(batch), {number: list[int]() for number in batch}
             pack = Pack.right_aligned([prompts[number].prompt for number in numbers], device).after(len(lead))
             steps, last = max(decoding.counts[number] for number in numbers), self.model.shape.context - 1

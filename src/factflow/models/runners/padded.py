@@ -1,4 +1,4 @@
-"""A row to each sequence, through transformers' own forward pass and `generate`. Slower, but it suits every decoder."""
+"""A row to each sequence, through transformers' own forward pass and `generate`. Slower, but asks less of a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from factflow.common.progress import part
+from factflow.common.progress import portion
 from factflow.data.cases import Probe
 from factflow.data.dataset import Dataset
 from factflow.data.prepared import read_facts, write_prepared
@@ -21,7 +21,7 @@ def run(job: JobContext, records: str, legs: list[tuple[str, str]]) -> None:
         model = load_model(folder, job.device)
         prompts = [model.tokens.prompt(f"{prefix} {text}")[: model.tokens.limit] for text in texts.values()]
         counts = [2 * len(model.tokens.plain(text)) + SPARE_TOKENS for text in texts.values()]
-        found = model.predict(prompts, counts, part(job.progress, number / len(legs), (number + 1) / len(legs)))
+        found = model.predict(prompts, counts, portion(job.progress, number / len(legs), (number + 1) / len(legs)))
         texts = {
             position: text
             for position, each in zip(texts, found, strict=True)

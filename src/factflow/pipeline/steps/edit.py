@@ -4,7 +4,7 @@ from functools import partial
 
 from safetensors.torch import save_file
 
-from factflow.common.progress import part
+from factflow.common.progress import portion
 from factflow.data.cases import standing
 from factflow.data.prepared import read_facts
 from factflow.pipeline.steps.context import JobContext
@@ -21,7 +21,7 @@ def run(job: JobContext, recipe: Recipe, earlier: list[str], facts: str, start: 
         last = min(first + recipe.batch_size, end)
         counted = standing({position: waiting[position].request for position in range(first + 1, last + 1)})
         cases = {position: waiting[position] for position in counted}
-        progress = part(job.progress, (first - start) / len(waiting), (last - start) / len(waiting))
+        progress = portion(job.progress, (first - start) / len(waiting), (last - start) / len(waiting))
         edit = partial(editor.edit, [request for case in cases.values() for request in case.requests], progress)
         rounds.append(run_round(editor.model, f"round {first // recipe.batch_size + 1}", cases, edit))
 

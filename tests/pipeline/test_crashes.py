@@ -11,6 +11,7 @@ from contextlib import chdir, contextmanager, suppress
 
 import psutil
 import pytest
+import torch
 from project import DIPEDIT, Project, same_weights
 
 from factflow.common.errors import FactflowError
@@ -25,7 +26,10 @@ CHAIN = {"editors": [DIPEDIT], "edits": 6, "evaluate_at": [3, 6]}
 def finished(tmp_path_factory):
     project = Project.new(tmp_path_factory.mktemp("finished"))
     project.configure(**CHAIN)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as a tiny model's jobs have. With more, sums round otherwise
     project.run_here()
+    torch.set_num_threads(threads)
     return project
 
 

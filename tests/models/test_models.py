@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import tiny
 import torch
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 
 from benchmarks import plain
 from factflow.common.errors import FactflowError
+from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
 from factflow.models.runners.padded import PaddedRunner
 from factflow.models.tokens import Example
@@ -155,3 +158,11 @@ def test_memory_follows_the_window_and_not_the_models_limit(load):
 def test_an_empty_null_space_is_refused():
     with pytest.raises(FactflowError, match="Raise threshold"):
         split_directions(torch.eye(4), 0.02)
+
+
+def test_no_kernel_is_fetched_from_the_hub(tmp_path, device):
+    decoder, encoder = tiny.save_model(tmp_path / "decoder", "llama"), tiny.save_encoder(tmp_path / "encoder")
+    for config in (decoder / "config.json", encoder / "config.json"):
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": "someone/attention"}))
+    for network in (load_model(decoder, device).network, Encoder(encoder, torch.device(device)).network):
+        assert (network.config._attn_implementation, network.use_kernels) == ("sdpa", False)

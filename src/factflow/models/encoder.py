@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import AutoModel
 
 from factflow.common.errors import FactflowError, first_line
-from factflow.models.loading import load_tokenizer
+from factflow.models.loading import WEIGHTS_ONLY, load_tokenizer
 
 BATCH = 64
 MOST_TOKENS = 256
@@ -20,7 +20,7 @@ class Encoder:
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         try:
-            network = AutoModel.from_pretrained(folder, dtype="float32", use_safetensors=True, trust_remote_code=False)
+            network = AutoModel.from_pretrained(folder, dtype="float32", **WEIGHTS_ONLY)
         except (OSError, ValueError, SafetensorError) as error:
             raise FactflowError(f"cannot load the encoder {folder}: {first_line(error)}.") from error
         self.network, self.tokenizer = network.to(device).eval(), load_tokenizer(folder)

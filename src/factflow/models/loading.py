@@ -35,6 +35,8 @@ TASK_MODELS: dict[str, type[Classifier | EncoderDecoder]] = {
     "encoder-decoder": EncoderDecoder,
     "classifier": Classifier,
 }
+# Left to itself, transformers fetches kernels from the hub and runs them: its own choice, or one that a config names.
+WEIGHTS_ONLY = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
 GRADIENT_ERROR = 0.25  # that bfloat16 may add. It is 0.02 on GPT-2, 0.04 on SmolLM2-135M and 16 on Pythia-160M
 
 
@@ -69,7 +71,7 @@ def load_network(source: str | Path, labels: Sequence[str] = ()) -> PreTrainedMo
             config.id2label, config.label2id = dict(enumerate(labels)), {label: n for n, label in enumerate(labels)}
         builder = BUILDERS["classifier" if labels else Shape.of(config.to_dict()).kind]
         network, report = builder.from_pretrained(
-            source, config=config, dtype="auto", use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            source, config=config, dtype="auto", output_loading_info=True, **WEIGHTS_ONLY
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise FactflowError(f"cannot load the model {source}: {first_line(error)}.") from error

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow test-slurm benchmark lint lock
+.PHONY: demo test test-slow test-gpu test-slurm benchmark lint lock
 
 demo: $(READY)
 	$(BIN)/factflow run
@@ -13,6 +13,11 @@ test: $(READY) .venv/oldest-duckdb lint
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# More workers gain nothing, since they take turns on the GPU.
+test-gpu: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --device cuda --numprocesses 6 tests/api tests/editors tests/evaluation tests/models tests/test_golden.py tests/pipeline/test_hardware.py
+	$(BIN)/python -m benchmarks --device cuda --parts shapes
 
 test-slurm: $(READY)
 	$(BIN)/pip install --quiet --no-build-isolation --constraint requirements.lock --editable '.[slurm]'

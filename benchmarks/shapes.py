@@ -88,7 +88,7 @@ def run(options):
         for start in range(0, len(facts), 100):
             editor.edit([fact.request for fact in facts[start : start + 100]])
             saves.append(editor.save())
-    report(f"{len(facts):,} DipEdit edits in rounds of 100", f"{cost.seconds:.1f} s, {cost.share_of(rate)} of the rate")
+    report(f"{len(facts):,} DipEdit edits in rounds of 100", f"{cost.seconds:.1f} s")
 
     editor.reset()
     with model.as_exported():

@@ -14,7 +14,7 @@ from factflow.statistics import covariance
 @dataclass
 class Cost:
     seconds: float = 0
-    flops: int = 0  # of linear maps and the covariance, padding included; attention and solves are left out
+    flops: int = 0  # of linear maps and the covariance, padding included; not attention, solves or a GPU's gradients
 
     def share_of(self, rate):
         return f"{self.flops / self.seconds / rate:.0%}"

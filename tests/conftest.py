@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the models of the tests run: cpu or cuda")
+
+
+def pytest_configure(config):
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # as in a job
+    if config.getoption("--device") == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that `device: auto` agrees
 
 
 @pytest.fixture(scope="session")

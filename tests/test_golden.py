@@ -38,9 +38,9 @@ def test_an_editor_gives_its_recorded_values(load, with_runner, name, workload):
 
 @pytest.mark.parametrize("prompt_format", ["plain", "chat"])
 @pytest.mark.parametrize("name", EVALUATIONS)
-def test_an_evaluation_gives_its_recorded_values(tmp_path, with_runner, name, prompt_format):
+def test_an_evaluation_gives_its_recorded_values(tmp_path, with_runner, device, name, prompt_format):
     expected = {
         table: [{key: roughly(value) for key, value in row.items()} for row in rows]
         for table, rows in VALUES[f"{name}, {prompt_format}"].items()
     }
-    assert golden.measured(tmp_path, name, prompt_format, with_runner) == expected
+    assert golden.measured(tmp_path, name, prompt_format, with_runner, device) == expected

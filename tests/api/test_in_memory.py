@@ -25,17 +25,17 @@ CHECKPOINTS = {
 
 def logits(network):
     torch.manual_seed(0)  # for dropout
-    return network(torch.arange(2, 40)[None]).logits.detach()
+    return network(torch.arange(2, 40, device=network.device)[None]).logits.detach()
 
 
 @pytest.fixture
-def users_model(tmp_path):
+def users_model(tmp_path, device):
     def make(architecture):
         model = AutoModelForCausalLM.from_pretrained(
             tiny.save_model(tmp_path, architecture, **CHECKPOINTS[architecture])
-        )
+        ).to(device)
         model.train().get_input_embeddings().requires_grad_(False)
-        model(torch.arange(5)[None]).logits.sum().backward()
+        model(torch.arange(5, device=device)[None]).logits.sum().backward()
         return model
 
     return make
@@ -100,9 +100,9 @@ def test_an_interrupt_after_the_weights_have_changed_leaves_the_model_as_it_was(
     assert logits(model).equal(said)
 
 
-def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(users_model):
+def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(users_model, device):
     found = [logits(users_model("gpt2"))]
-    for mode in (nullcontext, torch.no_grad, torch.inference_mode, partial(torch.autocast, "cpu")):
+    for mode in (nullcontext, torch.no_grad, torch.inference_mode, partial(torch.autocast, device)):
         model = users_model("gpt2")
         before = state(model)
         with mode():
@@ -110,6 +110,14 @@ def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(u
         assert state(model) == before
         found.append(logits(model))
     assert [each.equal(found[1]) for each in found] == [False, True, True, True, True]
+
+
+def test_the_callers_choice_of_tf32_is_set_aside_and_put_back(users_model, monkeypatch):
+    model, products, seen = users_model("gpt2"), torch.backends.cuda.matmul, set()
+    monkeypatch.setattr(products, "fp32_precision", "tf32")
+    model.base_model.register_forward_pre_hook(lambda *_: seen.add(products.fp32_precision))
+    factflow.edit(model, tiny.tokenizer(), FACTS, **QUICK)
+    assert (seen, products.fp32_precision) == ({"ieee"}, "tf32")
 
 
 def test_what_is_no_whole_model_is_refused_in_a_line(users_model):

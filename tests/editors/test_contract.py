@@ -214,7 +214,7 @@ from factflow.export.stored_run import StoredRun
 results, asked, found = Path(sys.argv[1]), json.load(sys.stdin), {}
 for run in stored_runs(results):
     if run.run_id in asked:
-        opened = StoredRun.of(results, run, None, None, "cpu")
+        opened = StoredRun.of(results, run, None, None, "auto")
         opened.apply()
         model = opened.model
         examples = [model.tokens.example(prompt, target, "") for prompt, target in asked[run.run_id]]

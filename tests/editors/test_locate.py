@@ -41,7 +41,7 @@ def test_rounds_equal_the_plain_algorithm(load, name, architecture):
     editor = build(name, fast)
     settings, statistics = editor.settings, tiny.statistics(slow, LAYERS)
     covariances = {layer: statistics(Covariance(layer))["covariance"] for layer in LAYERS}
-    used = {layer: statistics(NullSpace(layer, 0.3))["used"] for layer in LAYERS}
+    used = {layer: statistics(NullSpace(layer, 0.3))["used"].to(slow.device) for layer in LAYERS}
     solve = plain.memit_solve(covariances, 10) if name == "memit" else plain.alphaedit_solve(used, 1)
     memory, project = ProjectionMemory(32, settings, "cpu"), None
     for requests in ROUNDS:

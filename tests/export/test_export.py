@@ -155,7 +155,7 @@ def test_ask_gives_the_replies_that_the_evaluation_stored(finished, editor):
     query = "SELECT text FROM answers JOIN entries USING (run_id, edits) WHERE editor = ? AND edits = 3 AND prompt = ?"
     prompt = tiny.ROWS[0][0]
     stored = tuple(finished.sql(query, name, prompt)[0][0] for name in ("unedited", editor))
-    assert factflow.ask(editor, prompt, 3, results=finished.results, device="cpu", tokens=17) == stored
+    assert factflow.ask(editor, prompt, 3, results=finished.results, tokens=17) == stored
     assert stored[0] != stored[1]
     assert re.fullmatch("Before: .*\nAfter:  .*\n", finished.call("ask", editor, prompt))
 

@@ -1,4 +1,4 @@
-"""Memory, devices and GPUs, as far as a machine without a GPU can show them."""
+"""Memory, devices and GPUs."""
 
 import gc
 import os
@@ -77,7 +77,9 @@ def test_a_gpus_batch_follows_its_free_memory(monkeypatch):
 
 
 @every_editor
-def test_every_tensor_is_made_on_a_chosen_device(load, name):
+def test_every_tensor_is_made_on_a_chosen_device(load, device, name):
+    if device != "cpu":
+        pytest.skip("on a GPU, every test of an editor shows this")
     expected, model, found = load("llama"), load("llama"), []
     for each, default in ((expected, "cpu"), (model, "meta")):
         with torch.device(default):  # a tensor that names no device gets no data, and fails where it meets the model's

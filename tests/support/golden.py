@@ -74,9 +74,9 @@ def edited(load, name, workload):
     return [editor.edit(requests).update_norm for requests in rounds] + logprobs(model, asked)
 
 
-def measured(folder, name, prompt_format, adapt=lambda model: model):
+def measured(folder, name, prompt_format, adapt=lambda model: model, device="cpu"):
     tiny.save_model(folder, "llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
-    return EVALUATIONS[name](adapt(load_model(folder, "cpu", prompt_format=prompt_format)))
+    return EVALUATIONS[name](adapt(load_model(folder, device, prompt_format=prompt_format)))
 
 
 def record(names):

@@ -120,7 +120,7 @@ class Project:
         with chdir(self.folder):
             jobs = jobs or make_plan(read_config({})).jobs
             for job in jobs:
-                steps.run(job, self.results, "cpu", steps.Reporter(job.title))
+                steps.run(job, self.results, "auto", steps.Reporter(job.title))
         return Outcome(0, "", list(map(asdict, jobs)))
 
     def sql(self, query, *parameters):
@@ -143,7 +143,7 @@ class Project:
 
     def edited_model(self, editor, edits, experiment="%"):
         with chdir(self.folder):
-            opened = StoredRun.of(self.results, self.manifest(editor, experiment), edits, None, "cpu")
+            opened = StoredRun.of(self.results, self.manifest(editor, experiment), edits, None, "auto")
         opened.apply()
         return opened.model
 

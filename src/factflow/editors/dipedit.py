@@ -65,7 +65,7 @@ class DipEdit(LocateThenEdit[Settings]):
         states = self.model.last_outputs(
             self.settings.edited_layers[-1], [row for fact in facts for row in fact.subjects]
         )
-        for own in states.cpu().unflatten(0, (len(facts), -1)):
+        for own in states.unflatten(0, (len(facts), -1)):
             self.memory.absorb(own)
         return replace(outcome, details=outcome.details | {"bases": len(self.memory.bases)})
 
@@ -82,12 +82,12 @@ class ProjectionMemory(Part):
         self.reset()
 
     def reset(self) -> None:
-        self.bases = torch.zeros(0, self.width, dtype=torch.float64, device="cpu")  # (k, d); a GPU gains nothing here
+        self.bases = torch.zeros(0, self.width, dtype=torch.float64, device=self.device)  # (k, d)
         self.importance, self.saved = self.bases.new_zeros(0), 0
 
     def projection(self) -> Projection:
         """(6): takes out of a gradient its share along each basis."""
-        bases, shares = (value.to(self.device, torch.float32) for value in (self.bases, self.shares()))
+        bases, shares = self.bases.float(), self.shares().float()
         return lambda gradients: gradients - ((gradients @ bases.T) * shares) @ bases
 
     def absorb(self, states: Tensor) -> None:
@@ -123,8 +123,8 @@ class ProjectionMemory(Part):
         return Saved({"memory.new_bases": new, "memory.importance": self.importance}, {})
 
     def restore(self, saved: Saved) -> None:
-        self.bases = torch.cat([self.bases, saved.tensors["memory.new_bases"]])
-        self.importance, self.saved = saved.tensors["memory.importance"], len(self.bases)
+        self.bases = torch.cat([self.bases, saved.tensors["memory.new_bases"].to(self.device)])
+        self.importance, self.saved = saved.tensors["memory.importance"].to(self.device), len(self.bases)
 
 
 def diverse_prefixes(model: Decoder, count: int, seed: int) -> list[str]:

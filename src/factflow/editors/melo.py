@@ -154,7 +154,7 @@ class Melo(Editor[Settings]):
 
     def _branches(self, blocks: dict[str, Tensor]) -> dict[nn.Module, Branch]:
         def branch(name: str, inputs: Tensor, outputs: Tensor, routes: Tensor) -> Tensor:
-            a, b = (blocks[f"{name}.{side}"].to(inputs.device).index_select(0, routes) for side in "ab")
+            a, b = (_rows(blocks[f"{name}.{side}"].to(inputs.device), routes) for side in "ab")
             return outputs + self.settings.gain * (inputs[:, None] @ a @ b)[:, 0]
 
         return {linear: partial(branch, name) for name, linear in self.linears.items()}
@@ -181,3 +181,8 @@ class Melo(Editor[Settings]):
         self.index.restore(saved)
         self._take(saved.tensors)
         self.saved = self.count
+
+
+def _rows(table: Tensor, numbers: Tensor) -> Tensor:
+    """`table[numbers]`, with a gradient that is summed in a fixed order on both a CPU and a GPU."""
+    return nn.functional.embedding(numbers, table.flatten(1)).unflatten(1, table.shape[1:])

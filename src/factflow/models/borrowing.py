@@ -13,11 +13,14 @@ from factflow.models.loading import adopt
 
 @contextmanager
 def borrowed(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, prompt_format: str) -> Iterator[Model]:
-    """After an error or an interrupt the weights too are as they were. The caller's gradient mode does not matter."""
+    """After an error or an interrupt the weights too are as they were. The caller's torch modes do not matter."""
     with ExitStack() as always, ExitStack() as on_error:
         always.enter_context(torch.inference_mode(False))
         always.enter_context(torch.enable_grad())
         always.enter_context(torch.autocast(network.device.type, enabled=False))
+        products = torch.backends.cuda.matmul
+        always.callback(setattr, products, "fp32_precision", products.fp32_precision)
+        products.fp32_precision = "ieee"  # the caller may have chosen TF32
         for part in [*network.modules(), network.config]:  # with their kernels, hooks, buffers and training mode
             for table in [vars(part), *(value for value in vars(part).values() if isinstance(value, dict))]:
                 always.callback(_refill, table, table.copy())

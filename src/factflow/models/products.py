@@ -22,7 +22,7 @@ def matrix_of(module: Any) -> Tensor:
 
 
 def multiply(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """inputs @ matrixᵀ + bias in the inputs' type, with no gradient."""
+    """inputs @ matrixᵀ + bias in the inputs' type. On a CPU it has no gradient."""
     dtype = inputs.dtype
     if inputs.is_cpu and not (dtype == torch.bfloat16 and has_bfloat16(inputs.device)):
         inputs = inputs.float()  # emulated 16-bit products take many times as long, and also sum in float32
@@ -48,6 +48,8 @@ class _Product(torch.autograd.Function):
 
 def product(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`multiply`, with a gradient for the inputs."""
+    if inputs.is_cuda and inputs.dtype == matrix.dtype:  # torch's gradient serves, and a GPU would wait for Python's
+        return multiply(inputs, matrix, bias)
     return _Product.apply(inputs, matrix, bias)
 
 

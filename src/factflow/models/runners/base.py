@@ -112,7 +112,8 @@ class Runner(ABC):
             report = portion(progress, len(found) / len(facts), (len(found) + len(batch)) / len(facts))
             return optimise(batch, self.search_batch(batch, layer), report)
 
-        by_size, per_token = sorted(facts, key=sizes.__getitem__), self.model.shape.search_bytes
+        by_size, shape = sorted(facts, key=sizes.__getitem__), self.model.shape
+        per_token = shape.search_bytes - 4 * layer * shape.block_floats  # the blocks before δ keep nothing
         with self.short_sequences():
             for batch, results in self.model.budget.map(work, by_size, sizes.__getitem__, per_token, BATCH_TOKENS):
                 found.update(zip(batch, results, strict=True))

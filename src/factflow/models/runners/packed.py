@@ -207,10 +207,10 @@ class PackedRunner(Runner):
 
     @contextmanager
     def short_sequences(self) -> Iterator[None]:
-        """On these the CPU's fused attention is slower than the plain one."""
+        """Plain attention. On these a CPU's fused kernel is slower, and a GPU's sums gradients in no fixed order."""
         network = self.model.network
         before = network.config._attn_implementation
-        network.set_attn_implementation("eager" if self.model.device.type == "cpu" else before)
+        network.set_attn_implementation("eager")
         try:
             yield
         finally:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Cache
 
 from factflow.models.products import product
@@ -14,6 +15,9 @@ from factflow.models.routing import ROUTE, routes_of
 from factflow.models.runners.base import Runner, Tap
 from factflow.models.runners.kv_cache import FrozenCache
 from factflow.models.runners.packing import Pack, Places, bundles, pack_bundles
+
+# All but cuDNN's, which plans anew for every shape, and no two packs have the same.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 R = TypeVar("R")
 
@@ -84,7 +88,7 @@ class PackedPass:
 
         dtype = self.model.dtype
         mask = torch.zeros_like(pack.visible, dtype=dtype).masked_fill_(~pack.visible, torch.finfo(dtype).min)
-        with self.runner.branched(routes):
+        with self.runner.branched(routes), sdpa_kernel(ATTENTION_KERNELS):
             return self.model.network.base_model(
                 input_ids=(pack.tokens % ROUTE).contiguous(),
                 position_ids=pack.positions,

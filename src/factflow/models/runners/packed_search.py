@@ -7,6 +7,7 @@ head only where a loss is read. Facts do not affect each other, so they share ba
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -98,16 +99,20 @@ class PackedSearch(SearchBatch):
         tensors = (getattr(self, field.name)[facts] for field in fields(self)[3:])
         return type(self)(self.passes, self.live.rows(facts), self.cache.rows(facts.cpu()), *tensors)
 
-    def predict(self, deltas: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
-        passes, (facts, length) = self.passes, self.live.tokens.shape
-        fact, answer = self.answer_weights.nonzero(as_tuple=True)
-        firsts = torch.arange(facts, device=passes.model.device) * length
+    @cached_property
+    def _reads(self) -> tuple[Tensor, ...]:
+        """Each answer token's fact and column; the distinct places read; and for each loss, its place among those."""
+        (facts, length), (fact, answer) = self.live.tokens.shape, self.answer_weights.nonzero(as_tuple=True)
+        firsts = torch.arange(facts, device=fact.device) * length
         places = [firsts[fact] + self.answer_places[fact, answer], (firsts[:, None] + self.kl_places).flatten()]
-        read, slots = torch.cat(places).unique(return_inverse=True)
+        return fact, answer, *torch.cat(places).unique(return_inverse=True)
+
+    def predict(self, deltas: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
+        passes, (fact, answer, read, slots) = self.passes, self._reads
         shifts = {layer: self.is_subject * delta[:, None] for layer, delta in deltas.items()}
         with passes.runner.shifted(shifts), passes.model.fast():
             final = passes.run_after(min(deltas), self.hidden, self.live, read, self.cache)
-        answers, kl_rows = passes.fast_logits(final[slots]).log_softmax(-1).split(list(map(len, places)))
+        answers, kl_rows = passes.fast_logits(final[slots]).log_softmax(-1).split([len(fact), self.kl_places.numel()])
         logprobs = answers.gather(1, self.answer_tokens[fact, answer, None])[:, 0]
         weighted = torch.zeros_like(self.answer_weights).index_put((fact, answer), logprobs) * self.answer_weights
         return -weighted.sum(1), kl_rows

@@ -83,6 +83,7 @@ def run(job: Job, results: Path, device: str, reporter: Reporter) -> None:
 def main(results: str, device: str, job_file: str) -> int:
     job = TypeAdapter(Job).validate_json(Path(job_file).read_bytes())
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # they would litter the log
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # or cuDNN, and in NVIDIA's containers every product, rounds float32
     reporter = Reporter(job.title)
     reporter.log(job.title)
     try:

@@ -112,9 +112,10 @@ def test_the_callers_gradient_mode_makes_no_difference_and_only_weights_change(u
     assert [each.equal(found[1]) for each in found] == [False, True, True, True, True]
 
 
-def test_the_callers_choice_of_tf32_is_set_aside_and_put_back(users_model, monkeypatch):
+def test_the_callers_choice_of_tf32_is_set_aside_and_put_back(users_model, request):
     model, products, seen = users_model("gpt2"), torch.backends.cuda.matmul, set()
-    monkeypatch.setattr(products, "fp32_precision", "tf32")
+    request.addfinalizer(partial(setattr, products, "fp32_precision", products.fp32_precision))
+    products.fp32_precision = "tf32"
     model.base_model.register_forward_pre_hook(lambda *_: seen.add(products.fp32_precision))
     factflow.edit(model, tiny.tokenizer(), FACTS, **QUICK)
     assert (seen, products.fp32_precision) == ({"ieee"}, "tf32")

@@ -253,7 +253,7 @@ def test_a_moved_and_cleaned_folder_still_answers_and_exports(project):
     assert text in project.call("ask", run.run_id, prompt)
     project.call("export", run.run_id, "out")
     exported = AutoModelForSeq2SeqLM.from_pretrained(project.folder / "out").state_dict()
-    ours = project.edited_model("ft", None, "zsre").network.state_dict()
+    ours = project.edited_model("ft", None, "zsre").network.cpu().state_dict()
     assert all(exported[name].equal(ours[name]) for name in ours)
     assert plan(project, FEVER, ZSRE).jobs == []
 
@@ -272,7 +272,7 @@ def test_a_users_table_corrects_a_classifier_and_gives_an_adapter(project):
     edited = project.edited_model("ft", None, "own")
     tokens = torch.tensor([edited.tokens.prompt("Tin is mined in Lusk")])
     adapted = PeftModel.from_pretrained(base, project.folder / "adapter")
-    torch.testing.assert_close(adapted(tokens).logits, edited.network(tokens).logits, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(adapted(tokens).logits, edited.network.cpu()(tokens).logits, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

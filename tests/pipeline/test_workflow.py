@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -74,7 +75,7 @@ def test_every_fact_so_far_is_scored_on_the_model_as_it_stands(finished, edits):
 
 def test_perplexity_is_the_models_loss_on_the_text_after_the_statistics(finished):
     model = finished.edited_model(HOSTILE, 7)
-    windows = torch.tensor(model.tokens.plain(tiny.corpus())[1024 : 1024 + 128]).view(4, 32)
+    windows = torch.tensor(model.tokens.plain(tiny.corpus())[1024 : 1024 + 128], device=model.device).view(4, 32)
     [(found,)] = finished.sql("SELECT perplexity FROM leaderboard WHERE editor = ? AND edits = 7", HOSTILE)
     assert found == pytest.approx(math.exp(model.network(windows, labels=windows).loss), rel=1e-4)
 
@@ -95,7 +96,7 @@ def test_only_the_change_is_stored_and_each_file_names_its_format_and_model(fini
 def test_a_run_records_how_it_was_made(finished):
     query = "SELECT settings->>'ridge', settings->>'kl_factor', prompt_format, versions->>'torch', device"
     [(*settings, device)] = finished.sql(query + " FROM runs WHERE method = 'alphaedit'")
-    assert settings == ["1.0", "0.0625", "plain", torch.__version__]
+    assert settings == ["1.0", "0.0625", "plain", version("torch")]
     assert device.startswith(("cpu: ", "cuda: "))
 
 

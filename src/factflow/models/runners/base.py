@@ -114,6 +114,7 @@ class Runner(ABC):
 
         by_size, shape = sorted(facts, key=sizes.__getitem__), self.model.shape
         per_token = shape.search_bytes - 4 * layer * shape.block_floats  # the blocks before δ keep nothing
+        per_token //= 2 if self.model.mixed else 1
         with self.short_sequences():
             for batch, results in self.model.budget.map(work, by_size, sizes.__getitem__, per_token, BATCH_TOKENS):
                 found.update(zip(batch, results, strict=True))

@@ -28,7 +28,7 @@ ROOMY = {"max_position_embeddings": 2048}
 
 def reading(model, query, following=0):
     [routed] = model.route([model.tokens.prompt(query)], [following])
-    return [*routed.lead, *routed.prompt]
+    return [*routed.prefix, *routed.prompt]
 
 
 def test_the_ratio_and_the_order_hold_and_no_weight_changes(load):

@@ -23,7 +23,7 @@ from factflow.models.routing import Routed
 
 KINDS = ("copy", "update", "retain")
 MIX = ("retain", "update", "retain", "copy", "retain", "update", "retain", "update")  # 1 : 3 : 4
-SPARE_TOKENS = 64  # kept free for the query and again for the answer, so that neither's length decides the lead
+SPARE_TOKENS = 64  # kept free for the query and again for the answer, so that neither's length decides the prefix
 QUERIES = 1024  # retrieved at a time
 
 
@@ -105,7 +105,7 @@ class Ike(Editor[Settings]):
         spare = min(SPARE_TOKENS, tokens.limit // 8)
 
         @cache
-        def lead(entry: Stored, dropped: int) -> tuple[str, tuple[int, ...]]:
+        def prefix(entry: Stored, dropped: int) -> tuple[str, tuple[int, ...]]:
             shown = [demonstrations(self.training[fact])[KINDS[kind]] for fact, kind in entry.shown.tolist()]
             text = "".join([*shown, demonstration(entry.fact, entry.fact)][dropped:]) + announced(entry.fact)
             return text, tuple(tokens.opening(text))
@@ -114,13 +114,13 @@ class Ike(Editor[Settings]):
         def fit(entry: Stored, query: str, room: int) -> Routed | None:
             """Demonstrations give way, the farthest first, until the query and its answer fit."""
             for dropped in range(len(entry.shown) + 2):
-                text, opening = lead(entry, dropped)
+                text, opening = prefix(entry, dropped)
                 kept_free = spare if dropped <= len(entry.shown) else 0
                 if len(opening) + 2 * kept_free <= tokens.limit:
                     whole = tokens.prompt(f"{text} {query}")
                     if len(whole) <= min(room, tokens.limit - kept_free):
                         shared = sum(takewhile(bool, map(eq, opening, whole[:-1])))
-                        return Routed(whole[shared:], lead=opening[:shared])
+                        return Routed(whole[shared:], prefix=opening[:shared])
             return None
 
         queries = [tokens.text_of(prompt).strip() for prompt in prompts]

@@ -169,7 +169,7 @@ class Gates(EditorNetwork[Settings]):
     def pace(self, share: float) -> float:
         return warm_then_falling(share, WARM_UP)
 
-    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+    def objective(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         settings, validating = self.settings, pool is self.held_out
         changes = self._gated([self._text(fact.request, fact.before) for fact in batch], self.maps.gradients(batch))
         ways = 2 if settings.paraphrases else 1

@@ -126,7 +126,7 @@ class Transform(EditorNetwork[Settings]):
         ]
         return torch.optim.Adam(groups, self.settings.learning_rate, fused=True)
 
-    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+    def objective(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         gradients, edits = self.maps.gradients(batch), [fact.edit for fact in batch]
         if pool is self.pool:
             self.observe(gradients)

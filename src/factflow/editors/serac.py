@@ -67,15 +67,15 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
         self.scope = encoder.network.requires_grad_()
         self.blocks = torch.nn.ModuleList(small.architecture.blocks).float().requires_grad_()
 
-    def lead(self, request: Request) -> list[int]:
+    def prefix(self, request: Request) -> list[int]:
         """What the small model reads before a query."""
-        lead = self.tokens.encode(f"{request.prompt} {request.target}\n")
-        length = len(lead) + len(self.tokens.of(request).inputs)
+        prefix = self.tokens.encode(f"{request.prompt} {request.target}\n")
+        length = len(prefix) + len(self.tokens.of(request).inputs)
         if length > (limit := min(self.tokens.limit, self.small.shape.context)):
             raise TooLong(
                 f"{request}: the fact and its prompt take {length} tokens, and the models read {limit}. Shorten it."
             )
-        return lead
+        return prefix
 
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.trainable().values(), self.settings.learning_rate, fused=True)
@@ -83,7 +83,7 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
     def assess(self, metrics: Metrics) -> Metrics:
         return {"merit": (metrics["scope_accuracy"] + metrics["success"]) / 2}
 
-    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+    def objective(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         reworded = [draws.choice(fact.paraphrases or [fact.edit]) for fact in batch]
         unrelated = [pool.unrelated(fact, draws) for fact in batch]
         edits, inside, outside = (
@@ -97,7 +97,8 @@ class ScopeAndSmallModel(EditorNetwork[Settings]):
 
         asked = [fact.wording(draws) for fact in batch]
         shown = [
-            Example(self.lead(fact.request) + each.prompt, each.answer) for fact, each in zip(batch, asked, strict=True)
+            Example(self.prefix(fact.request) + each.prompt, each.answer)
+            for fact, each in zip(batch, asked, strict=True)
         ]
         logits = self.small.answer_logits(shown)
         right = torch.cat([near < IN_SCOPE_WITHIN, far >= IN_SCOPE_WITHIN])
@@ -117,22 +118,22 @@ class Serac(TrainedEditor[Settings, ScopeAndSmallModel]):
         return ScopeAndSmallModel(self.model, self.settings, *map(self.supply, self.settings.parts()))
 
     def start(self) -> None:
-        self.memory: dict[str, tuple[Tensor, tuple[int, ...]]] = {}  # by question: its vector, and the lead
+        self.memory: dict[str, tuple[Tensor, tuple[int, ...]]] = {}  # by question: its vector, and the prefix
         self.unsaved: list[str] = []
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
-        leads = [self.network.lead(request) for request in requests]
+        prefixes = [self.network.prefix(request) for request in requests]
         vectors = self.network.encoder.in_batches(self.network.encoder.first_states, [each.prompt for each in requests])
-        self._remember(questions := [request.question for request in requests], vectors, leads)
+        self._remember(questions := [request.question for request in requests], vectors, prefixes)
         self.unsaved += questions
         return Outcome(0.0, {"entries": len(self.memory)})
 
-    def _remember(self, questions: Sequence[str], vectors: Tensor, leads: Sequence[list[int]]) -> None:
-        self.memory |= dict(zip(questions, zip(vectors, map(tuple, leads), strict=True), strict=True))
-        self.model.router, self.model.stand_in = self._route, self.network.small
+    def _remember(self, questions: Sequence[str], vectors: Tensor, prefixes: Sequence[list[int]]) -> None:
+        self.memory |= dict(zip(questions, zip(vectors, map(tuple, prefixes), strict=True), strict=True))
+        self.model.router, self.model.delegate = self._route, self.network.small
 
     def _route(self, prompts: Sequence[list[int]], rooms: Sequence[int]) -> list[Routed]:
-        encoder, (vectors, leads) = self.network.encoder, zip(*self.memory.values(), strict=True)
+        encoder, (vectors, prefixes) = self.network.encoder, zip(*self.memory.values(), strict=True)
         queries = [self.model.tokens.text_of(prompt).strip() for prompt in prompts]
         distinct, keys = list(dict.fromkeys(queries)), torch.stack(vectors).double()
         nearest = [
@@ -141,13 +142,13 @@ class Serac(TrainedEditor[Settings, ScopeAndSmallModel]):
         ]
         distances, entries = (torch.cat(side).tolist() for side in zip(*nearest, strict=True))
         found = {
-            query: leads[entry]
+            query: prefixes[entry]
             for query, distance, entry in zip(distinct, distances, entries, strict=True)
             if distance**2 < IN_SCOPE_WITHIN
         }
         shortfall = max(self.model.shape.context - self.network.small.shape.context, 0)
         return [
-            Routed(prompt, lead=found[query], handed_over=True)
+            Routed(prompt, prefix=found[query], delegated=True)
             if query in found and len(found[query]) + len(prompt) <= room - shortfall
             else Routed(prompt)
             for prompt, query, room in zip(prompts, queries, rooms, strict=True)
@@ -155,8 +156,8 @@ class Serac(TrainedEditor[Settings, ScopeAndSmallModel]):
 
     def save(self) -> Saved:
         questions, self.unsaved = self.unsaved, []
-        vectors, leads = zip(*(self.memory[question] for question in questions), strict=True)
-        return Saved({"vectors": torch.stack(vectors)}, {"questions": questions, "leads": list(map(list, leads))})
+        vectors, prefixes = zip(*(self.memory[question] for question in questions), strict=True)
+        return Saved({"vectors": torch.stack(vectors)}, {"questions": questions, "leads": list(map(list, prefixes))})
 
     def restore(self, saved: Saved) -> None:
         self._remember(saved.notes["questions"], saved.tensors["vectors"], saved.notes["leads"])

@@ -97,7 +97,7 @@ class EditorNetwork(Learner, Generic[S]):
         self.model, self.settings = model, settings
 
     @abstractmethod
-    def trial(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
+    def objective(self, batch: Sequence[TrainingFact], pool: FactPool, draws: Random) -> tuple[Tensor, Metrics]:
         """Edit each fact of the batch alone. Returns the loss, and how the edits did."""
 
     @abstractmethod
@@ -111,12 +111,12 @@ class EditorNetwork(Learner, Generic[S]):
         return [TrainingFact.of(fact, self.model.tokens) for fact in facts]
 
     def loss(self, draws: Random) -> tuple[Tensor, Metrics]:
-        return self.trial(self.pool.draw(self._batch_size(self.pool), draws), self.pool, draws)
+        return self.objective(self.pool.draw(self._batch_size(self.pool), draws), self.pool, draws)
 
     def validate(self) -> Metrics:
         rows: list[Metrics] = []
         for batch in self.held_out.batches(self._batch_size(self.held_out)):
-            loss, metrics = self.trial(batch, self.held_out, Random(len(rows)))  # the same draws every time
+            loss, metrics = self.objective(batch, self.held_out, Random(len(rows)))  # the same draws every time
             rows += [{"loss": loss.item()} | metrics] * len(batch)
         return (metrics := means(rows)) | self.assess(metrics)
 

@@ -32,7 +32,7 @@ class Decoder(Model):
     ) -> None:
         super().__init__(network, precision)
         self.tokens = Tokens(tokenizer, self.shape.context, prompt_format)
-        self.stand_in: Decoder | None = None  # answers the prompts that a router hands over
+        self.delegate: Decoder | None = None  # answers the prompts that a router delegates
         packed = PackedRunner(self)
         self.runner: Runner = packed if packed.suits_the_model() else PaddedRunner(self)
         self.mixed = self.mixed and self.runner is packed  # a model's own head is not safe in bfloat16
@@ -141,11 +141,11 @@ class Decoder(Model):
         return self.router(prompts, [self.shape.context - count for count in following])
 
     def _by_runner(self, prompts: dict[int, Routed]) -> list[tuple[Runner, dict[int, Routed]]]:
-        """The numbered prompts that one model reads after one lead go together."""
+        """The numbered prompts that one model reads after one prefix go together."""
         groups: dict[tuple[Runner, tuple[int, ...]], dict[int, Routed]] = {}
         for number, prompt in prompts.items():
-            reader = self.stand_in if prompt.handed_over and self.stand_in else self
-            groups.setdefault((reader.runner, prompt.lead), {})[number] = prompt
+            reader = self.delegate if prompt.delegated and self.delegate else self
+            groups.setdefault((reader.runner, prompt.prefix), {})[number] = prompt
         return [(runner, own) for (runner, _), own in groups.items()]
 
     @contextmanager
@@ -159,4 +159,4 @@ class Decoder(Model):
 
     def undo(self) -> None:
         super().undo()
-        self.stand_in = None
+        self.delegate = None

@@ -28,8 +28,8 @@ class Routed:
 
     prompt: list[int]
     held: int | None = None  # the route of the tokens that follow, whether they are given or generated
-    lead: tuple[int, ...] = ()  # goes in front. Prompts with one lead share its attention cache
-    handed_over: bool = False  # whether the model's stand-in reads it instead
+    prefix: tuple[int, ...] = ()  # goes in front. Prompts with one prefix share its attention cache
+    delegated: bool = False  # whether the model's delegate reads it instead
 
     @classmethod
     def whole(cls, prompt: list[int], route: int | None) -> Self:
@@ -40,11 +40,11 @@ class Routed:
         return cls(prompt[:-1] + on_route(prompt[-1:], route), held)
 
     def inputs(self, answer: list[int]) -> list[int]:
-        """The tokens to feed after the lead. The last len(answer) of them predict the answer."""
+        """The tokens to feed after the prefix. The last len(answer) of them predict the answer."""
         return self.prompt + on_route(answer[:-1], self.held)
 
 
-# Prompts, and the most tokens that each may take with its lead. A router is never shown an answer.
+# Prompts, and the most tokens that each may take with its prefix. A router is never shown an answer.
 Router = Callable[[Sequence[list[int]], Sequence[int]], list[Routed]]
 
 # A linear map's inputs (n, d_in) and outputs (n, d_out) in float32, and the tokens' routes (n,) -> its new outputs

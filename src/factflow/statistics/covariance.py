@@ -19,7 +19,7 @@ from factflow.statistics.sampling import made_up_names
 
 BAND = 512  # rows of the covariance at a time
 NAMES_PER_DIMENSION, GRADIENTS_PER_DIMENSION = 4, 16  # samples
-LEADS, LEAD_TOKENS = 32, 10
+PREFIXES, PREFIX_TOKENS = 32, 10
 
 
 def covariances(
@@ -34,8 +34,10 @@ def name_covariances(
 ) -> dict[int, Tensor]:
     """Likewise at the last token of made-up names, every other one after a few words of the text."""
     names = made_up_names(model.tokens, NAMES_PER_DIMENSION * model.shape.mlp_width)
-    leads = [model.tokens.decode(window[:LEAD_TOKENS]) for window in windows[:: math.ceil(len(windows) / LEADS)]]
-    texts = [*names[::2], *(f"{lead}. {name}" for lead, name in zip(cycle(leads), names[1::2]))]
+    prefixes = [
+        model.tokens.decode(window[:PREFIX_TOKENS]) for window in windows[:: math.ceil(len(windows) / PREFIXES)]
+    ]
+    texts = [*names[::2], *(f"{prefix}. {name}" for prefix, name in zip(cycle(prefixes), names[1::2]))]
     rows = [row[: model.shape.context] for row in map(model.tokens.encode, texts) if len(row) > 1]  # see `rows_of`
     return _second_moments(_keys(model, layers, rows, slice(-1, None)), len(rows), progress)
 

@@ -75,11 +75,11 @@ class Runner(ABC):
     def score(
         self, rows: Mapping[int, tuple[Routed, list[int]]], temperatures: Sequence[float]
     ) -> Iterator[dict[int, Score]]:
-        """Batch by batch, for numbered prompts with their answers. The prompts all have the same lead."""
+        """Batch by batch, for numbered prompts with their answers. The prompts all have the same prefix."""
 
     @abstractmethod
     def generate(self, prompts: Mapping[int, Routed], decoding: Decoding, progress: Progress) -> dict[int, list[int]]:
-        """The reply to each numbered prompt. They all have the same lead."""
+        """The reply to each numbered prompt. They all have the same prefix."""
 
     @abstractmethod
     def reader(self, examples: Sequence[Example], layer: int) -> Reader:
@@ -132,7 +132,7 @@ class Runner(ABC):
         per_token = 4 * (2 * shape.depth * shape.width + shape.block_floats)
 
         def size(number: int) -> int:
-            return len(prompts[number].lead) + len(prompts[number].prompt) + decoding.counts[number]
+            return len(prompts[number].prefix) + len(prompts[number].prompt) + decoding.counts[number]
 
         waiting = sorted(prompts, key=lambda number: len(prompts[number].prompt))
         for _, result in self.model.budget.map(work, waiting, size, per_token, CPU_GENERATION_BYTES // per_token):

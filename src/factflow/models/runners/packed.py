@@ -62,14 +62,14 @@ class PackedRunner(Runner):
         self, rows: Mapping[int, tuple[Routed, list[int]]], temperatures: Sequence[float]
     ) -> Iterator[dict[int, Score]]:
         """Answers to one prompt share its pass, and the head runs only where an answer is read."""
-        numbers, lead = list(rows), next(iter(rows.values()))[0].lead
-        cache = self._cache_of(lead) if lead else None
+        numbers, prefix = list(rows), next(iter(rows.values()))[0].prefix
+        cache = self._cache_of(prefix) if prefix else None
 
         def work(pack: Pack, places: Places) -> dict[int, Score]:
             answers = {row: rows[numbers[row]][1] for row in places}
             read = [place for row, answer in answers.items() for place in places[row][-len(answer) :]]
             wanted = [token for answer in answers.values() for token in answer]
-            logprobs, top = map(iter, self._predict(pack.after(len(lead)), cache, read, wanted, temperatures))
+            logprobs, top = map(iter, self._predict(pack.after(len(prefix)), cache, read, wanted, temperatures))
             found = {}
             for row, answer in answers.items():
                 logprob, *tempered = map(fsum, zip(*islice(logprobs, len(answer)), strict=True))
@@ -99,17 +99,17 @@ class PackedRunner(Runner):
 
     def generate(self, prompts: Mapping[int, Routed], decoding: Decoding, progress: Progress) -> dict[int, list[int]]:
         """A batch's prompts run in one pass, and then a token at a time. Rows leave the batch as they finish."""
-        lead, device = next(iter(prompts.values())).lead, self.model.device
-        opening = self._cache_of(lead) if lead else FrozenCache()
+        prefix, device = next(iter(prompts.values())).prefix, self.model.device
+        opening = self._cache_of(prefix) if prefix else FrozenCache()
         found: dict[int, list[int]] = {}
 
         @torch.no_grad()
         def work(batch: Sequence[int]) -> dict[int, list[int]]:
             report = portion(progress, len(found) / len(prompts), (len(found) + len(batch)) / len(prompts))
             numbers, replies = list(batch), {number: list[int]() for number in batch}
-            pack = Pack.right_aligned([prompts[number].prompt for number in numbers], device).after(len(lead))
+            pack = Pack.right_aligned([prompts[number].prompt for number in numbers], device).after(len(prefix))
             steps, last = max(decoding.counts[number] for number in numbers), self.model.shape.context - 1
-            cache = GrowingCache(len(lead) + pack.tokens.shape[1] + steps - 1)
+            cache = GrowingCache(len(prefix) + pack.tokens.shape[1] + steps - 1)
             cache.open_with(opening, len(numbers))
             for step in range(steps):
                 lasts = torch.arange(1, len(numbers) + 1, device=device) * pack.tokens.shape[1] - 1
@@ -129,8 +129,8 @@ class PackedRunner(Runner):
             found |= replies
         return found
 
-    def _cache_of(self, lead: Sequence[int]) -> FrozenCache:
-        return self.passes.attention_cache(Pack.right_aligned([lead], self.model.device))
+    def _cache_of(self, prefix: Sequence[int]) -> FrozenCache:
+        return self.passes.attention_cache(Pack.right_aligned([prefix], self.model.device))
 
     def reader(self, examples: Sequence[Example], layer: int) -> Reader:
         """The blocks before `layer` run once, if their outputs fit in memory."""

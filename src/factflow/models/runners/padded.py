@@ -56,7 +56,7 @@ class PaddedRunner(Runner):
         self, rows: Mapping[int, tuple[Routed, list[int]]], temperatures: Sequence[float]
     ) -> Iterator[dict[int, Score]]:
         examples = {
-            number: Example([*prompt.lead, *prompt.prompt], on_route(answer, prompt.held))
+            number: Example([*prompt.prefix, *prompt.prompt], on_route(answer, prompt.held))
             for number, (prompt, answer) in rows.items()
         }
 
@@ -85,7 +85,7 @@ class PaddedRunner(Runner):
 
     def _replies(self, prompts: Mapping[int, Routed], decoding: Decoding, batch: Sequence[int]) -> dict[int, list[int]]:
         numbers, replies = list(batch), {number: list[int]() for number in batch}
-        tokens = torch.tensor([[*prompts[n].lead, *prompts[n].prompt] for n in numbers], device=self.model.device)
+        tokens = torch.tensor([[*prompts[n].prefix, *prompts[n].prompt] for n in numbers], device=self.model.device)
         held = tokens.new_tensor([on_route([0], prompts[number].held) for number in numbers])
 
         def choose(so_far: Tensor, logits: Tensor) -> Tensor:

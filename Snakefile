@@ -1,33 +1,26 @@
-import atexit
-
+# Edit facts in language models, and measure what that did to them. docs/workflow.md explains how to steer it.
+#
+# The config is planned into jobs, each named by the hash of all that its result depends on. That name is the rules'
+# wildcard, {job}. A job stores its artifacts in the results folder itself, and leaves a marker for Snakemake.
 from factflow.pipeline.workflow import Workflow as Factflow
 
-flow = Factflow(config, workflow.is_main_process, workflow.output_settings.dryrun)
+flow = Factflow(config, workflow, checkpoints)
 for resource, amount in flow.limits().items():
     if resource not in workflow.global_resources:
         workflow.register_resource(resource, amount)
 
 
-wildcard_constraints:
-    job="[0-9a-f]{16}",
-
-
 rule all:
+    """Run what is missing of the config's experiments."""
     input:
-        flow.targets(),
+        flow.targets,
     message:
         "All runs are finished"
 
 
-include: "rules/editing.smk"
+include: "rules/data.smk"
 include: "rules/statistics.smk"
-include: "rules/learning.smk"
+include: "rules/training.smk"
+include: "rules/editing.smk"
 include: "rules/evaluation.smk"
 include: "rules/results.smk"
-
-
-@atexit.register
-def finish():
-    # Not `onsuccess` and `onerror`, which are skipped in a module and when there is nothing to do.
-    if workflow.is_main_process and workflow.scheduler and not workflow.dryrun:
-        flow.finish()

@@ -1,24 +1,49 @@
-# The other rules with a wildcard are made from this one.
 rule edit:
+    """Replay a run's earlier segments and edit the next facts. The change to the weights goes into segments/."""
     input:
-        flow.of_job(flow.inputs),
+        facts=flow.after("prepare_facts", "alternatives"),
+        model=flow.after("fetch_model", "fine_tune"),
+        text=flow.after("corpus", "fetch_corpus"),
+        statistics=flow.after("covariance", "null_space"),
+        network=flow.after("train"),
+        segments=flow.after("edit"),
     output:
-        flow.output("edit"),
+        touch(flow.marker("edit")),
     log:
-        flow.log(),
-    threads: flow.needs("threads")
+        flow.log,
+    threads: flow.threads
     resources:
-        mem_mb=flow.memory(),
-        gpu=flow.needs("gpu"),
+        mem_mb=flow.memory,
+        gpu=flow.gpus,
     params:
-        title=flow.of_job(flow.title),
-        command=flow.of_job(flow.command),
+        title=flow.title,
+        command=flow.command,
     message:
         "{params.title}"
     shell:
         "{params.command} 2> {log:q}"
 
 
-use rule edit as edit_independently with:
+rule edit_independently:
+    """Edit, evaluate and undo each fact of a stretch. Only the records are kept, in stretches/."""
+    input:
+        facts=flow.after("prepare_facts", "alternatives"),
+        model=flow.after("fetch_model", "fine_tune"),
+        text=flow.after("corpus", "fetch_corpus"),
+        statistics=flow.after("covariance", "null_space"),
+        network=flow.after("train"),
     output:
-        directory(flow.output("edit_independently")),
+        touch(flow.marker("edit_independently")),
+    log:
+        flow.log,
+    threads: flow.threads
+    resources:
+        mem_mb=flow.memory,
+        gpu=flow.gpus,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"

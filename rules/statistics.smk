@@ -1,30 +1,81 @@
-# A rule for each job, since one rule can vary neither where it runs nor its number of outputs: a pass over the
-# corpus writes a file for each layer that is missing.
-for job in flow.jobs("corpus", "covariance"):
-
-    rule:
-        name:
-            f"{job.step}_{job.name}"
-        input:
-            flow.inputs(job),
-        output:
-            flow.outputs(job),
-        log:
-            flow.log(job.name),
-        localrule: job.resources.downloads
-        threads: job.resources.threads
-        resources:
-            mem_mb=flow.memory(job.name),
-            gpu=job.resources.gpu,
-        params:
-            title=lambda _, job=job: flow.title(job),
-            command=lambda _, job=job: flow.command(job),
-        message:
-            "{params.title}"
-        shell:
-            "{params.command} 2> {log:q}"
-
-
-use rule edit as null_space with:
+rule corpus:
+    """Tokenise a text file, or sample text from the model, into corpora/."""
+    input:
+        model=flow.after("fetch_model"),
     output:
-        flow.output("null_space"),
+        touch(flow.marker("corpus")),
+    log:
+        flow.log,
+    threads: flow.threads
+    resources:
+        mem_mb=flow.memory,
+        gpu=flow.gpus,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"
+
+
+rule fetch_corpus:
+    """Download and tokenise Wikipedia, into corpora/."""
+    input:
+        model=flow.after("fetch_model"),
+    output:
+        touch(flow.marker("fetch_corpus")),
+    log:
+        flow.log,
+    localrule: True
+    resources:
+        mem_mb=flow.memory,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"
+
+
+rule covariance:
+    """Take the second moments of all the missing layers in one pass over a corpus, into covariances/."""
+    input:
+        text=flow.after("corpus", "fetch_corpus"),
+    output:
+        touch(flow.marker("covariance")),
+    log:
+        flow.log,
+    threads: flow.threads
+    resources:
+        mem_mb=flow.memory,
+        gpu=flow.gpus,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"
+
+
+rule null_space:
+    """Find the directions of one layer that ordinary text leaves unused, into null_spaces/."""
+    input:
+        covariance=flow.after("covariance"),
+    output:
+        touch(flow.marker("null_space")),
+    log:
+        flow.log,
+    threads: flow.threads
+    resources:
+        mem_mb=flow.memory,
+        gpu=flow.gpus,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"

@@ -14,6 +14,7 @@ from factflow.common.progress import silent
 from factflow.data.cases import Request
 from factflow.editors.catalogue import EDITORS
 from factflow.models.tokens import Example
+from factflow.pipeline.job import Job
 from factflow.pipeline.steps.context import JobContext
 from factflow.pipeline.steps.editing import prepared_editor
 from factflow.storage.store import read_header
@@ -85,7 +86,9 @@ def editor_on(reference, name, **changes):
     if name == "rome":
         settings = recipe.settings | {"layers": [3], "clamp": 4}
         recipe = replace(recipe, editor=EDITORS[name], settings=settings, statistics=recipe.statistics[-1:])
-    return prepared_editor(JobContext(reference.results, [], "cpu", silent, run.model, ""), recipe)
+    return prepared_editor(
+        JobContext(Job("edit", "", [], [], {}, {}, model=run.model), reference.results, silent), recipe
+    )
 
 
 def probability(model, request):

@@ -13,7 +13,7 @@ SOURCE = Path(__file__).parents[1] / "src"
 # A folder may import those before it in any row that it is in.
 MODELS = ["common", "models", "statistics", "evaluation", "training", "editors"]
 FILES = ["common", "storage", "data", "results", "pipeline"]
-ENTRIES = ["pipeline.steps", "pipeline.lengths", "pipeline.workflow", "export", "api", "__init__", "cli"]
+ENTRIES = ["pipeline.steps", "pipeline.lengths", "pipeline.workflow", "export", "api", "__init__", "cli", "__main__"]
 ORDERS = [MODELS + ENTRIES, FILES + ENTRIES]
 ALLOWED = {(part, lower) for order in ORDERS for end, part in enumerate(order, start=1) for lower in order[:end]}
 # Plain dataclasses and names, which need no library and which both rows share.

@@ -13,10 +13,11 @@ import typer
 import factflow
 from factflow.api.patching import patch
 from factflow.common.errors import FactflowError, choices, say, visible
-from factflow.common.locations import snakemake, workflow_root
+from factflow.common.locations import snakefile, workflow_root
 from factflow.data.dataset import listed
 from factflow.export.destination import Destination
 from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
+from factflow.pipeline.display import QUIET, without_preamble
 from factflow.results import cleaning
 from factflow.results.lookup import find_run
 from factflow.results.query import query
@@ -41,6 +42,7 @@ Run = Annotated[str, typer.Argument(metavar="RUN", help="A label, an id or a pre
 At = Annotated[int | None, typer.Option(metavar="EDITS", help="An evaluation point. Default: the run's end.")]
 Base = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where the base model is, if it has moved.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export in that folder.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show Snakemake's own log.")]
 WithFacts = Annotated[bool, typer.Option("--with-facts", help="List the facts in the model card and factflow.json.")]
 
 
@@ -78,9 +80,10 @@ def edit(
     with_facts: WithFacts = False,
     overwrite: Overwrite = False,
     results: Results = None,
+    verbose: Verbose = False,
 ) -> None:
     """Correct a model from a table of facts, with no config, and say how well that went."""
-    patch(model, facts, out, prompt_format, corpus, require, with_facts, overwrite, results)
+    patch(model, facts, out, prompt_format, corpus, require, with_facts, overwrite, results, verbose)
 
 
 @app.command()
@@ -102,14 +105,22 @@ def run(
     context: typer.Context,
     configfile: Annotated[Path | None, typer.Option(metavar="FILE", help="The config. Default: config.yaml.")] = None,
     results: Results = None,
+    verbose: Verbose = False,
 ) -> None:
     """Run what is missing of the config's experiments. Other options, such as --cores or --dry-run, go to Snakemake."""
-    command = [*snakemake(), *context.args]
+    from snakemake import cli, logging  # slow to import
+
+    options = ["--snakefile", snakefile(), *context.args]
     if configfile:
         configfile = _own_or_shipped(configfile)
         read_yaml(configfile)  # Snakemake's own complaints name no line, or end in a traceback
-        command += ["--configfile", str(configfile)]
-    os.execve(sys.executable, command, os.environ | ({RESULTS_VARIABLE: str(results)} if results else {}))
+        options += ["--configfile", str(configfile)]
+    if results:
+        os.environ[RESULTS_VARIABLE] = str(results)
+    if not verbose:
+        os.environ[QUIET] = "1"
+        logging.logger.addFilter(without_preamble)
+    cli.main(options)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
@@ -61,7 +62,7 @@ def running_job(snakemake):
     while snakemake.poll() is None:
         with suppress(psutil.Error):
             for child in psutil.Process(snakemake.pid).children(recursive=True):
-                if "factflow.pipeline.steps" in child.cmdline():
+                if re.search(r"\0-m\0factflow.*/[0-9a-f]{16}\.json$", "\0".join(child.cmdline())):
                     return child
         time.sleep(0.05)
     return None
@@ -125,7 +126,8 @@ def test_two_jobs_that_race_to_one_folder_leave_a_sound_one(tmp_path):
         with publishing(tmp_path, "records/a") as quick:
             quick.mkdir()
             (quick / "file").write_text("quick")
-    assert (checked(tmp_path, "records/a") / "file").read_text() == "quick"
+    assert (checked(tmp_path, "records/a") / "file").read_text() == "slow"
+    assert [path.name for path in (tmp_path / "records").iterdir()] == ["a"]
 
 
 @contextmanager

@@ -212,7 +212,7 @@ def finished(tmp_path_factory):
         patch.setattr(loading, "load_tokenizer", cache(loading.load_tokenizer))
         patch.setattr(loading, "load_network", lambda source, labels=(): deepcopy(network(source, tuple(labels))))
         patch.setattr("factflow.results.bootstrap.RESAMPLES", 10)
-        patch.setattr("factflow.results.database.write_report", lambda *_: None)
+        patch.setattr("factflow.pipeline.steps.report.write_report", lambda *_: None)
         experiments = [shrunk(each) for config in CONFIGS.values() for each in config["experiments"]]
         project.run_here(make_plan(read_config({"precision": "float32", "experiments": experiments})).jobs)
 

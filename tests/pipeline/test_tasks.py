@@ -210,14 +210,14 @@ def test_a_training_job_that_is_stopped_goes_on_and_a_damaged_state_is_refused(p
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        steps.run(job, project.results, "auto", progress)
+        steps.run(job, project.results, progress)
     [kept] = project.results.glob("unfinished/*")
     sound = kept.read_bytes()
     kept.write_bytes(sound[:-1] + b"!")
     with pytest.raises(FactflowError, match="is damaged"):
-        steps.run(job, project.results, "auto", progress)
+        steps.run(job, project.results, progress)
     kept.write_bytes(sound)
-    steps.run(job, project.results, "auto", progress)
+    steps.run(job, project.results, progress)
     assert shares == [0, 0.25, 0.5, 0.75, 1]
     assert path.read_bytes()[-100_000:] == whole[-100_000:]  # the header holds the time that it took
     assert not kept.exists()

@@ -25,7 +25,7 @@ from factflow.evaluation import recall
 from factflow.models.loading import load_model
 from factflow.pipeline.code import Code
 from factflow.pipeline.job import Job, signature
-from factflow.pipeline.steps.__main__ import Reporter
+from factflow.pipeline.job_log import Reporter, progress_in
 from factflow.pipeline.steps.__main__ import run as run_job
 from factflow.pipeline.steps.edit_independently import sampled_positions
 from factflow.pipeline.steps.editing import run_round
@@ -286,8 +286,7 @@ def test_cuda_without_a_gpu_gets_a_plain_error(project):
 
 def test_a_job_refuses_code_and_files_that_changed_after_planning(tmp_path):
     def run(code, sources):
-        arguments = {"experiments": {}, "runs": []}
-        run_job(Job("database", "", ["stamps/x"], [], arguments, code, sources), tmp_path, "cpu", Reporter(""))
+        run_job(Job("fetch_model", "", [], [], {"names": []}, code, sources), tmp_path, silent)
 
     file, code = tmp_path / "corpus.txt", Code().hashes("factflow.pipeline.steps.database")
     file.write_text("one")
@@ -308,11 +307,12 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
 
 
-def test_progress_tells_the_time_left(capsys):
-    reporter = Reporter("editing", clock=iter([0, 8, 9, 38]).__next__)  # eight seconds go to loading
-    for share in (0.1, 0.11, 0.4):
+def test_progress_tells_the_time_left(capsys, tmp_path):
+    reporter = Reporter(clock=iter([0, 8, 38, 38.5]).__next__)  # eight seconds go to loading
+    for share in (0.1, 0.4, 0.5):
         reporter(share)
-    assert capsys.readouterr().out == "  editing: 40%, 0:01:00 left\n"
+    (tmp_path / "log").write_text(capsys.readouterr().err)
+    assert progress_in(tmp_path / "log") == (0.4, "40%, 0:01:00 left")
 
 
 def test_plain_snakemake_runs_the_checkouts_workflow(tmp_path):

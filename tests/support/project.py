@@ -16,6 +16,7 @@ import yaml
 from typer.testing import CliRunner
 
 from factflow.cli import app
+from factflow.common.progress import silent
 from factflow.export.stored_run import StoredRun
 from factflow.pipeline.config import read_config
 from factflow.pipeline.planning.plan import make_plan
@@ -46,6 +47,11 @@ def copy_checkout(folder):
     for name in ("Snakefile", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, folder)
     return folder
+
+
+def working(jobs):
+    """Without those that only get ready, and the report, which always follows the database."""
+    return [job for job in jobs if job["step"] not in ("prepare_facts", "fetch_model", "report")]
 
 
 @dataclass
@@ -113,15 +119,15 @@ class Project:
         return Outcome(done.returncode, done.stdout, self.planned())
 
     def planned(self):
-        return [json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")]
+        return working([json.loads(path.read_text()) for path in (self.results / "logs").glob("*.json")])
 
     def run_here(self, jobs=None):
         """The same jobs in this process, which spares each its imports."""
         with chdir(self.folder):
             jobs = jobs or make_plan(read_config({})).jobs
             for job in jobs:
-                steps.run(job, self.results, "auto", steps.Reporter(job.title))
-        return Outcome(0, "", list(map(asdict, jobs)))
+                steps.run(job, self.results, silent)
+        return Outcome(0, "", working(map(asdict, jobs)))
 
     def sql(self, query, *parameters):
         with duckdb.connect(self.results / "results.duckdb", read_only=True) as database:

@@ -1,16 +1,16 @@
 """What `factflow edit` does: plan one run, have the workflow make it, judge it, and export it if it is good enough."""
 
-import os
 import shlex
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 from factflow.common.errors import FactflowError, say
-from factflow.common.locations import snakemake, workflow_root
+from factflow.common.locations import workflow_root
 from factflow.export.destination import Destination, origin_of, record_in
-from factflow.pipeline.config import RESULTS_VARIABLE, results_folder
+from factflow.pipeline.config import results_folder
 from factflow.pipeline.edit_config import experiment_of, write_config
+from factflow.pipeline.warm_start import python
 from factflow.results.database import gather
 from factflow.results.lookup import find_run
 from factflow.results.manifest import stored_experiments, stored_run_ids
@@ -29,6 +29,7 @@ def patch(
     with_facts: bool,
     overwrite: bool,
     results: Path | None,
+    verbose: bool,
 ) -> None:
     folder = results_folder({}, results)
     destination = Destination(out.expanduser().resolve(), folder, overwrite)
@@ -43,8 +44,8 @@ def patch(
     before = stored_experiments(folder).get(experiment, [])
 
     profile = workflow_root() / "profiles" / "default"  # and not one that the working folder has for another workflow
-    command = [*snakemake(), "--configfile", str(config), "--workflow-profile", str(profile)]
-    if subprocess.run(command, env=os.environ | {RESULTS_VARIABLE: str(folder)}).returncode:
+    options = ["--configfile", str(config), "--results", str(folder), "--workflow-profile", str(profile)]
+    if subprocess.run([*python("factflow"), "run", *options, *["--verbose"] * verbose]).returncode:
         raise FactflowError(f"the run failed, and {out} was not written.")
     if planned.run_id not in stored_run_ids(folder):
         raise FactflowError(f"{facts} or the model changed as the run began, and {out} was not written. Run again.")

@@ -1,6 +1,5 @@
 """Where the workflow's own files are."""
 
-import sys
 from pathlib import Path
 
 
@@ -13,8 +12,3 @@ def workflow_root() -> Path:
 def snakefile() -> str:
     """For another workflow's `module`."""
     return str(workflow_root() / "Snakefile")
-
-
-def snakemake() -> list[str]:
-    """The command that runs the workflow."""
-    return [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile()]

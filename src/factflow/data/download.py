@@ -16,6 +16,10 @@ def url_of(name: str) -> str:
     return f"{os.environ.get('FACTFLOW_DATA_URL', HOME).rstrip('/')}/{FILES[name]}"
 
 
+def place_of(url: str) -> Path:
+    return Path(pooch.os_cache("factflow"), pooch.utils.unique_file_name(url))
+
+
 def download(url: str) -> Path:
     def announced(url: str, file: str, downloads: pooch.Pooch | None) -> None:
         say(f"Downloading {url}", aside=True)
@@ -23,7 +27,7 @@ def download(url: str) -> Path:
 
     pooch.get_logger().setLevel("ERROR")  # its advice on checksums is for programmers
     try:
-        return Path(pooch.retrieve(url, known_hash=None, path=pooch.os_cache("factflow"), downloader=announced))
+        return Path(pooch.retrieve(url, known_hash=None, path=place_of(url).parent, downloader=announced))
     except (OSError, ValueError) as error:
         raise FactflowError(
             f"cannot download {url}: {first_line(error)}. Fetch it another way, and give the data set its path."

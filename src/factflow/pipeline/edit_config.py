@@ -45,7 +45,7 @@ def write_config(
         "held_out": {"corpus": corpus, "tokens": HELD_OUT_TOKENS},
     }
     config = {"results": str(results), "experiments": [experiment]}
-    [edited] = [run for run in make_plan(read_config(config)).runs if run.recipe]
+    [edited] = [run for run in make_plan(read_config(config), sources=sources).runs if run.recipe]
     path = results / "configs" / f"{address(config)}.yaml"
     with atomically(path) as draft:
         draft.write_text(yaml.safe_dump(config, sort_keys=False))

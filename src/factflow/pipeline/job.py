@@ -20,7 +20,6 @@ class Resources:
     threads: int = 1
     mem_mb: int = 2000
     gpu: int = 0
-    downloads: bool = False  # such a job stays off a cluster's compute nodes, which may have no network
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,16 @@ class Job:
     sources: dict[str, list[int]] = field(default_factory=dict)  # users' files -> their signatures then
     model: Checkpoint | None = None
     held_bytes: int = 0  # about what the step holds beside the model and its batches
+    joined_on: str | None = None  # a list among the arguments. Jobs that differ in no other become one
+    device: str = "cpu"
     resources: Resources = Resources()
 
     @property
     def name(self) -> str:
-        return Path(self.outputs[0]).stem
+        """A step that needs no model has one job."""
+        return Path(self.outputs[0]).stem if self.model else self.step
+
+    @property
+    def rule(self) -> str:
+        """Downloading has a rule of its own, which stays off a cluster's compute nodes. They may have no network."""
+        return "fetch_corpus" if self.step == "corpus" and self.arguments["corpus"] == "wikipedia" else self.step

@@ -1,7 +1,7 @@
 """Find the texts that a model cannot read before any job starts, and not hours into a run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,18 +19,19 @@ if TYPE_CHECKING:
 SPECIAL_TOKENS = 8  # more than a tokenizer adds to plain text
 
 
-def check_jobs(results: Path, jobs: list[Job]) -> None:
+def check_jobs(path_of: Callable[[str], Path], jobs: list[Job]) -> None:
     """The facts that they read, as far as those exist yet."""
     bases = {job.outputs[0]: job.model for job in jobs if job.model}  # a model that is to be made has its base's tokens
     spans: dict[tuple[Checkpoint, str], list[int | None]] = {}
     for job in jobs:
-        if job.model and (facts := job.arguments.get("facts")) and (results / facts).exists():
-            spans.setdefault((bases.get(job.model.folder, job.model), facts), []).append(job.arguments.get("end"))
+        if job.model and (facts := job.arguments.get("facts")) and path_of(facts).exists():
+            ends = [each.get("end") for each in job.arguments.get("measurements", [job.arguments])]
+            spans.setdefault((bases.get(job.model.folder, job.model), facts), []).extend(ends)
 
     for (model, file), ends in spans.items():
-        folder = results / model.folder if model.is_artifact else Path(model.folder)
+        folder = path_of(model.folder) if model.is_artifact else Path(model.folder)
         shape = Shape.of(json.loads((folder / "config.json").read_bytes()))
-        facts = read_facts(results / file, end=None if None in ends else max(end or 0 for end in ends)).values()
+        facts = read_facts(path_of(file), end=None if None in ends else max(end or 0 for end in ends)).values()
         if doubtful := [fact for fact in facts if not _surely_fits(fact, shape.context, model.prompt_format)]:
             from factflow.models.loading import load_tokenizer  # imports torch, which planning otherwise never needs
             from factflow.models.tokens import PairTokens, Tokens

@@ -1,10 +1,16 @@
-"""What the Snakefile calls: the plan in Snakemake's terms, and the start and end of a run."""
+"""What the Snakefile calls: the plan in Snakemake's terms, and the start and end of a run.
 
+Snakemake is shown only the jobs that must run, so its rerun triggers never apply: addresses do that work. It tracks
+them by empty markers, since it would delete an artifact before the job that replaces it has succeeded.
+"""
+
+import atexit
 import os
 import shlex
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,134 +19,200 @@ import psutil
 from pydantic import TypeAdapter
 
 from factflow.common.errors import FactflowError, say, visible
-from factflow.pipeline.config import RESULTS_VARIABLE, Config, read_config, results_folder
+from factflow.pipeline.code import Code
+from factflow.pipeline.config import RESULTS_VARIABLE, read_config, results_folder
+from factflow.pipeline.display import QUIET, STAGES, Display
+from factflow.pipeline.gpus import find_gpus
 from factflow.pipeline.job import Job
 from factflow.pipeline.lengths import check_jobs
-from factflow.pipeline.planning.graph import HOMES
 from factflow.pipeline.planning.plan import Plan, make_plan
-from factflow.pipeline.steps.__main__ import failure_in
-from factflow.results.database import gather
-from factflow.results.manifest import stored_experiments
-from factflow.results.succession import earlier_name
-from factflow.results.summary import leaderboard
+from factflow.pipeline.planning.preparation import preparation
+from factflow.pipeline.planning.sources import NotFetched, Sources
+from factflow.pipeline.warm_start import STEPS, WarmStart, python
+from factflow.results.database import discard_stamps, gather
+from factflow.results.summary import sum_up
 from factflow.storage.locks import take_over
-from factflow.storage.ownership import PLAN, check_results_folder
-from factflow.storage.store import DATABASE, REPORT, atomically, write_json
+from factflow.storage.ownership import MARKERS, check_results_folder
+from factflow.storage.store import DATABASE, REPORT, delete
 
 RETRY_MEMORY = 1.5
+CHAIN_LINKS = 100  # Snakemake recurses down a chain of segments, and gives up at about 480
+PREPARING = ("prepare_facts", "fetch_model")
+
+Wildcards = Any
+JOB = TypeAdapter(Job)
 
 
 class Workflow:
-    """Snakemake is shown only what is missing, so its rerun triggers never apply. Addresses do that work."""
-
-    def __init__(self, config: Mapping[str, Any], main: bool = True, dry: bool = False) -> None:
-        """A cluster job starts a Snakemake of its own, which is not `main` and takes the plan as it was made."""
+    def __init__(self, config: Mapping[str, Any], snakemake: Any, checkpoints: Any) -> None:
+        """Reads only the config. A cluster job starts a Snakemake of its own, which reads only its job's file."""
+        self.snakemake, self.checkpoints = snakemake, checkpoints
+        self.jobs: dict[str, Job] = {}  # by name
+        self.makers: dict[str, Job] = {}  # by output
+        self.display: Display | None = None
+        self.warm_start: WarmStart | None = None
+        self.plan: Plan | None = None
         if results := os.environ.get(RESULTS_VARIABLE):
             config = {**config, "results": results}
-        try:
-            self.plan = _planned(read_config(config), dry) if main else _stored_plan(results_folder(config))
-        except (FactflowError, OSError) as error:
-            sys.exit(visible(f"Error: {error}", kept="\n"))
-        self.results = self.plan.results
-        self._jobs = {job.name: job for job in self.plan.jobs}
-        self._missing = {output for job in self.plan.jobs for output in job.outputs}
-
-    def targets(self) -> list[str]:
-        """All in order, and not the last alone: Snakemake recurses down a chain, and gives up at about 480 links."""
-        return [path for job in self.plan.jobs for path in self.outputs(job)] or [str(self.results / DATABASE)]
-
-    def jobs(self, *steps: str) -> list[Job]:
-        return [job for job in self.plan.jobs if job.step in steps]
-
-    def outputs(self, job: Job) -> list[str]:
-        return [str(self.results / output) for output in job.outputs]
-
-    def inputs(self, job: Job) -> list[str]:
-        return [str(self.results / artifact) for artifact in job.inputs if artifact in self._missing]
-
-    def title(self, job: Job) -> str:
-        return job.title
+        with _explained():
+            self.config = read_config(config) if snakemake.is_main_process else None
+            self.results = self.config.folder if self.config else results_folder(config)
+        self.log = str(self.results / "logs" / "{job}.log")
 
     def limits(self) -> dict[str, int]:
         """What this machine has. Snakemake limits no resource unless it is told how much there is."""
-        return {"mem_mb": psutil.virtual_memory().total // 2**20} | ({"gpu": self.plan.gpus} if self.plan.gpus else {})
+        gpus = len(find_gpus().names) if self.config and self.config.device != "cpu" else 0
+        return {"mem_mb": psutil.virtual_memory().total // 2**20} | ({"gpu": gpus} if gpus else {})
 
-    def needs(self, resource: str) -> Callable[[Any], int]:
-        return self.of_job(lambda job: getattr(job.resources, resource))
+    # What the rules are made of.
 
-    def memory(self, name: str | None = None) -> Callable[[Any, int], int]:
-        """Of the job of this name, or else of the rule's wildcard. Each retry asks for more."""
-        return lambda wildcards, attempt: round(
-            self._jobs[name or wildcards.job].resources.mem_mb * RETRY_MEMORY ** (attempt - 1)
-        )
+    def marker(self, rule: str, job: str = "{job}") -> str:
+        return str(self.results / MARKERS / rule / job)
 
-    def command(self, job: Job) -> str:
-        # -P keeps the user's folder off the module path, where a statistics.py or a datasets/ would shadow ours.
-        arguments = [str(self.results), self.plan.device, self.log(job.name, ".json")]
-        return shlex.join([sys.executable, "-P", "-m", "factflow.pipeline.steps", *arguments])
+    def after(self, *rules: str) -> Callable[[Wildcards], list[str]]:
+        """An input: the jobs of these rules that a job waits for."""
 
-    def of_job(self, ask: Callable[[Job], Any]) -> Callable[[Any], Any]:
-        """As a function of a rule's wildcards."""
-        return lambda wildcards: ask(self._jobs[wildcards.job])
+        def markers(wildcards: Wildcards) -> list[str]:
+            makers = (self.makers.get(artifact) for artifact in (*PREPARING, *self._job(wildcards).inputs))
+            return list(dict.fromkeys(self.marker(job.rule, job.name) for job in makers if job and job.rule in rules))
 
-    def output(self, step: str) -> str:
-        return str(self.results / HOMES[step].format("{job}"))
+        return markers
 
-    def log(self, name: str = "{job}", suffix: str = ".log") -> str:
-        return str(self.results / "logs" / f"{name}{suffix}")
+    def title(self, wildcards: Wildcards) -> str:
+        return self._job(wildcards).title
 
-    def _salvage(self) -> bool:
-        """After a failure, the runs that did finish still go into the database."""
-        try:
-            gather(self.results, self.plan.experiments, self.plan.runs)
-        except (FactflowError, OSError, duckdb.Error) as error:
-            say(f"Error: the database was not updated: {error}", aside=True)
+    def threads(self, wildcards: Wildcards) -> int:
+        return self._job(wildcards).resources.threads
+
+    def gpus(self, wildcards: Wildcards) -> int:
+        return self._job(wildcards).resources.gpu
+
+    def memory(self, wildcards: Wildcards, attempt: int) -> int:
+        """Each retry asks for more."""
+        return round(self._job(wildcards).resources.mem_mb * RETRY_MEMORY ** (attempt - 1))
+
+    def command(self, wildcards: Wildcards) -> str:
+        job = self._job(wildcards)
+        program = self.warm_start.command if self.warm_start and job.model else python(STEPS)
+        return shlex.join([*program, str(self.results), str(self._file(job.name, ".json"))])
+
+    def _job(self, wildcards: Wildcards) -> Job:
+        name = wildcards.get("job", "report")
+        if self.config is None:
+            return JOB.validate_json(self._file(name, ".json").read_bytes())
+        if name not in self.jobs:
+            self.targets(wildcards)  # its rule was named on the command line
+        return self.jobs[name]
+
+    def _file(self, name: str, suffix: str = ".log") -> Path:
+        return self.results / "logs" / f"{name}{suffix}"
+
+    # Planning, which Snakemake sets off when it builds its graph, and again after the checkpoints.
+
+    def targets(self, _: Wildcards) -> list[str]:
+        with _explained():
+            if self._waits_for_sources:
+                self.checkpoints.fetch_model.get(job="fetch_model")  # raises, until that job has run
+            self.plan = self.plan or self._make_plan()
+        segments = [self.marker(job.rule, job.name) for job in self.plan.jobs if job.step == "edit"]
+        return [*segments[CHAIN_LINKS::CHAIN_LINKS], str(self.results / (REPORT if self.plan.jobs else DATABASE))]
+
+    @cached_property
+    def _waits_for_sources(self) -> bool:
+        """Whether planning needs files or models that the checkpoints have yet to prepare. Begins the run."""
+        assert self.config
+        check_results_folder(self.results)
+        if self._executes:
+            take_over(self.results)  # until this process ends
+            delete(self.results / MARKERS)
+            self.display = Display(self._file, QUIET in os.environ)
+            atexit.register(self._finish)  # `onsuccess` is skipped in a module, and when there is nothing to do
+        jobs, name = preparation(self.config, anew="prepare_facts" in self._forced)
+        if Sources(self.results, Code(), read_only=True).has_prepared(name) and self._forced.isdisjoint(PREPARING):
             return False
-        return True
+        until = self._rules(self.snakemake.dag_settings.until)
+        if self._executes and until and until.isdisjoint(PREPARING):
+            return False  # Snakemake would drop a checkpoint that leads to no known job, so planning does its work
+        self._show(jobs, {})
+        if not self._executes:
+            try:
+                self.plan = self._make_plan()
+            except NotFetched as missing:
+                say(f"Note: {missing} is not fetched yet, so the jobs after fetch_model cannot be listed.", aside=True)
+        return self.plan is None
 
-    def finish(self) -> None:
-        """Print the leaderboard, then each cause of failure once."""
-        started = any(Path(self.log(job.name)).exists() for job in self.plan.jobs)
-        current = Path(self.targets()[-1]).exists() or (started and self._salvage())  # and no earlier definition
+    def _make_plan(self) -> Plan:
+        assert self.config
+        sources = Sources(self.results, Code(), dry=not self._executes)
+        plan = make_plan(self.config, self._forced, sources)
+        for notice in sources.notices:
+            say(f"Note: {notice}", aside=not self._executes)  # standard output may be a picture of the graph
+        check_jobs(sources.path, plan.jobs)
+        if self._executes and plan.jobs:
+            discard_stamps(self.results)
+            on_cpu = [job for job in plan.jobs if job.model and not job.resources.gpu]
+            if len(on_cpu) > 1 and self.snakemake.local_exec and sys.platform == "linux":
+                self.warm_start = WarmStart()
+        self._show(plan.jobs, plan.cached)
+        return plan
+
+    def _show(self, jobs: list[Job], cached: Mapping[str, int]) -> None:
+        self.jobs |= {job.name: job for job in jobs}
+        self.makers |= {output: job for job in jobs for output in job.outputs}
+        if self.display:
+            self.display.expect(jobs, cached)
+            (self.results / "logs").mkdir(exist_ok=True)
+            for job in jobs:
+                self._file(job.name, ".json").write_bytes(JOB.dump_json(job, indent=1))
+                self._file(job.name).unlink(missing_ok=True)
+
+    @property
+    def _executes(self) -> bool:
+        return self.snakemake.execution_settings is not None and not (self.snakemake.dryrun or self.snakemake.touch)
+
+    @cached_property
+    def _forced(self) -> set[str]:
+        """The rules whose jobs are shown even if their work is stored. For --dag or --report, that is all of them."""
+        asked = self.snakemake.dag_settings
+        if asked.forceall or self.snakemake.execution_settings is None:
+            return {*STAGES, "fetch_corpus"}
+        return self._rules(asked.forcerun) | ({"report"} & self._rules({*asked.targets, *asked.until}))
+
+    def _rules(self, names: set[str]) -> set[str]:
+        """Ours among the command line's rules and files. Another workflow may have renamed them."""
+        outputs = (self.snakemake.get_rule(name).output if self.snakemake.is_rule(name) else [name] for name in names)
+        paths = [Path(str(output)) for own in outputs for output in own]
+        markers = {path.parent.name for path in paths if path.parent.parent == self.results / MARKERS}
+        return markers | {"report" for path in paths if path == self.results / REPORT}
+
+    def _finish(self) -> None:
+        """Print the leaderboard, then what went wrong."""
+        assert self.display
+        self.display.stop()
+        if self.warm_start:
+            self.warm_start.close()
         try:
-            if current:
-                self._sum_up()
-        except FactflowError as error:
+            if self.plan and not self.plan.jobs:
+                say("Nothing to be done.")
+            if self.plan and (not self.plan.jobs or self.display.done["report"] or self._salvaged(self.plan)):
+                say(*sum_up(self.results, self.plan.experiments))
+        except (FactflowError, OSError, duckdb.Error) as error:
             say(f"Error: {error}", aside=True)
-        failures: dict[str, list[Job]] = {}
-        for job in self.plan.jobs:
-            if cause := failure_in(Path(self.log(job.name))):
-                failures.setdefault(cause, []).append(job)
-        for cause, (job, *others) in failures.items():
-            more = f", and {len(others)} more" if others else ""
-            say(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log(job.name)}", aside=True)
+        self.display.explain()
+        delete(self.results / MARKERS)
 
-    def _sum_up(self) -> None:
-        stored, planned = stored_experiments(self.results), self.plan.experiments
-        names = [*planned, *map(earlier_name, planned)]
-        if text := leaderboard(self.results, names):
-            say(f"\n{text}\n\nSee {self.results / REPORT}, or query {self.results / DATABASE}")
-        for name, entries in planned.items():
-            if kept := dict.fromkeys(entry.editor for entry in stored.get(name, []) if entry not in entries):
-                say(f"\nThe rerun of {name} did not finish. These rows are still the earlier runs: {', '.join(kept)}.")
+    def _salvaged(self, plan: Plan) -> bool:
+        """After a failure or Ctrl-C, the runs that did finish still go into the database."""
+        asked = self.snakemake.dag_settings
+        if started := any(self._file(job.name).exists() for job in plan.jobs) and not (asked.until or asked.omit_from):
+            gather(self.results, plan.experiments, plan.runs)
+        return started
 
 
-def _planned(config: Config, dry: bool) -> Plan:
-    check_results_folder(config.folder)
-    if not dry:
-        take_over(config.folder)  # until this process ends
-    plan = make_plan(config)
-    for notice in plan.notices:
-        say(f"Note: {notice}")
-    check_jobs(plan.results, plan.jobs)
-    if plan.jobs and not dry:
-        for job in plan.jobs:
-            write_json(plan.results / "logs" / f"{job.name}.json", asdict(job))
-            (plan.results / "logs" / f"{job.name}.log").unlink(missing_ok=True)
-        with atomically(plan.results / PLAN) as draft:
-            draft.write_bytes(TypeAdapter(Plan).dump_json(plan))
-    return plan
-
-
-def _stored_plan(results: Path) -> Plan:
-    return TypeAdapter(Plan).validate_json((results / PLAN).read_bytes())
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Snakemake would show a traceback."""
+    try:
+        yield
+    except (FactflowError, OSError) as error:
+        sys.exit(visible(f"Error: {error}", kept="\n"))

@@ -9,7 +9,7 @@ from factflow.results.database import discard_stamps, gather
 from factflow.results.lookup import all_runs, names_of_runs
 from factflow.results.manifest import Manifest, manifest_file, store_experiment, stored_experiments, stored_runs
 from factflow.results.rendering import table
-from factflow.storage.ownership import ARTIFACTS, PLAN, own_files
+from factflow.storage.ownership import ARTIFACTS, RUN_LOGS, own_files
 from factflow.storage.store import DATABASE, discard
 
 
@@ -50,7 +50,6 @@ def unneeded(results: Path, removed: Sequence[Manifest] = ()) -> list[str]:
             f"run {dependent.run_id} is measured against {dependent.baseline_id}. Name both, or keep the unedited run."
         )
     needed = {Path(file).stem for run in kept for file in run.files()}
-    needed |= {stamp.name for stamp in results.glob("stamps/*") if not removed}
     files = (file for folder in (*ARTIFACTS, "logs") for file in own_files(results, folder))
     return [file for file in files if Path(file).stem not in needed]
 
@@ -66,5 +65,5 @@ def remove(results: Path, runs: Sequence[Manifest], files: Sequence[str]) -> Non
         store_experiment(results, name, [entry for entry in entries if entry.run_id not in gone])
     if (results / DATABASE).exists() and not own_files(results, "stamps"):
         gather(results, {}, [])
-    for file in [PLAN, *reversed(files)]:  # the plan's notices quote facts. A log is known as ours by its job's file
+    for file in [*RUN_LOGS, *reversed(files)]:  # a log is known as ours by its job's file
         discard(results, file)

@@ -23,7 +23,13 @@ from factflow.storage.store import DATABASE, FORMAT, address, atomically, checke
 
 
 def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
-    """Store these experiments' definitions and their finished runs, then build the database and the report anew."""
+    """The work of the last two rules, for the commands and for a run that did not reach them."""
+    build(results, experiments, runs)
+    write_report(results, experiments)
+
+
+def build(results: Path, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
+    """Store these experiments' definitions and their finished runs, then build the database anew."""
     discard_stamps(results)
     for run in runs:
         store_run(results, run)
@@ -36,7 +42,6 @@ def gather(results: Path, experiments: dict[str, list[Entry]], runs: list[Manife
             _fill(database, results)
             bootstrap(database)
         (results / f"{DATABASE}.wal").unlink(missing_ok=True)  # the old file's log would make the new one unopenable
-    write_report(results, experiments)
 
 
 def discard_stamps(results: Path) -> None:

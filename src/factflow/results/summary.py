@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from factflow.results.manifest import Entry, stored_experiments
 from factflow.results.query import query
 from factflow.results.rendering import printable, table
+from factflow.results.succession import earlier_name
+from factflow.storage.store import DATABASE, REPORT
 
 # From the bootstrap's table, since the view `leaderboard` reads every record and a run with nothing to do should not.
 LEADERBOARD = """
@@ -34,6 +37,17 @@ UNTRAINED = (
     "UNTRAINED: no step of training did better on the validation facts than the untrained state, which is therefore "
     "used. Train for more steps, or with another learning rate."
 )
+
+
+def sum_up(results: Path, planned: dict[str, list[Entry]]) -> list[str]:
+    """The leaderboard of these experiments, and which of its rows are still those of earlier runs."""
+    lines, stored = [], stored_experiments(results)
+    if text := leaderboard(results, [*planned, *map(earlier_name, planned)]):
+        lines.append(f"\n{text}\n\nSee {results / REPORT}, or query {results / DATABASE}")
+    for name, entries in planned.items():
+        if kept := ", ".join(dict.fromkeys(entry.editor for entry in stored.get(name, []) if entry not in entries)):
+            lines.append(f"\nThe rerun of {name} did not finish. These rows are still the earlier runs: {kept}.")
+    return lines
 
 
 def leaderboard(results: Path, experiments: Sequence[str]) -> str:

@@ -18,7 +18,16 @@ FOLDERS = (*ARTIFACTS, "runs", "experiments", "configs", "stamps", "logs")
 ADDRESS = re.compile(r"[0-9a-f]{16}(\.\w+)?")
 RUN_LOCK = ".run.lock"
 SOURCES = "sources.json"
-PLAN = "logs/plan"
+MARKERS = "logs/done"  # by which Snakemake knows that a job has finished. They last for one run
+# The logs that belong to no artifact. They may quote facts, as does the plan that the first release left.
+RUN_LOGS = [
+    "logs/plan",
+    *(
+        f"logs/{job}{end}"
+        for job in ("prepare_facts", "fetch_model", "database", "report")
+        for end in (".log", ".json")
+    ),
+]
 
 
 def is_results_folder(folder: Path) -> bool:

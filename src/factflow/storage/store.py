@@ -1,6 +1,5 @@
 """The results folder: addresses, headers, atomic writes and checksums."""
 
-import errno
 import hashlib
 import json
 import os
@@ -64,14 +63,15 @@ def atomically(path: Path) -> Iterator[Path]:
 @contextmanager
 def publishing(results: Path, artifact: str) -> Iterator[Path]:
     """`atomically`, with the checksum stored first. Earlier ones stay, as two jobs may race to write one artifact."""
-    try:
-        with atomically(results / artifact) as draft:
-            yield draft
-            with atomically(results / CHECKSUMS / artifact) as note:
-                note.write_text("\n".join({*_checksums(results, artifact), checksum(draft)}))
-    except OSError as error:
-        if error.errno != errno.ENOTEMPTY:  # the other job's folder is as good
-            raise
+    path = results / artifact
+    earlier = draft_of(path)
+    with atomically(path) as draft:
+        yield draft
+        with atomically(results / CHECKSUMS / artifact) as note:
+            note.write_text("\n".join({*_checksums(results, artifact), checksum(draft)}))
+        if path.is_dir():  # no rename replaces a folder, so for a moment there is none
+            path.rename(earlier)
+    delete(earlier)
 
 
 def checked(results: Path, artifact: str) -> Path:

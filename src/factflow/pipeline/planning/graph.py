@@ -1,6 +1,7 @@
 """Every job that the config could call for, and those of them that must run."""
 
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ HOMES = {  # step -> where its output goes
     "edit": "segments/{}.safetensors",
     "evaluate": "records/{}",
     "edit_independently": "stretches/{}",
-    "database": "stamps/{}",
+    "report": "stamps/{}",
 }
 
 
@@ -42,7 +43,9 @@ class Step:
         """The ingredients must cover everything, besides the code and the model, that the content depends on."""
         return HOMES[self.name].format(address(self.code, self.checkpoint and self.checkpoint.identity, ingredients))
 
-    def post(self, output: str, title: str, after: Iterable[str], **arguments: Any) -> str:
+    def post(
+        self, output: str, title: str, after: Iterable[str], joined_on: str | None = None, **arguments: Any
+    ) -> str:
         job = Job(
             self.name,
             visible(title),  # Snakemake prints it
@@ -53,6 +56,7 @@ class Step:
             self.signatures,
             self.checkpoint,
             self.held_bytes,
+            joined_on,
         )
         self.graph.jobs.setdefault(output, job)
         return output
@@ -74,10 +78,14 @@ class JobGraph:
         """Those that a job makes. The others were prepared while planning."""
         return [artifact for artifacts in inputs for artifact in artifacts if artifact in self.jobs]
 
-    def pending(self, wanted: Iterable[str]) -> list[Job]:
-        """The jobs behind the wanted artifacts that are missing, in the order that they were posted."""
-        missing = self.upstream(wanted, self.stored)
-        return [job for output, job in self.jobs.items() if output in missing]
+    def pending(self, wanted: Iterable[str], forced: Container[str]) -> list[Job]:
+        """The jobs behind the wanted artifacts that are missing, or come of a forced rule, in their order."""
+        stale: set[str] = set()
+        for output, job in self.jobs.items():
+            if job.rule in forced or not stale.isdisjoint(job.inputs):
+                stale.add(output)
+        missing = self.upstream(wanted, self.stored - stale)
+        return _joined([job for output, job in self.jobs.items() if output in missing])
 
     def upstream(self, artifacts: Iterable[str], stops: Container[str] = ()) -> set[str]:
         """These and all that they are made from, short of the `stops`."""
@@ -89,3 +97,23 @@ class JobGraph:
                 found.add(artifact)
                 waiting += self.jobs[artifact].inputs if artifact in self.jobs else []
         return found
+
+
+def _joined(jobs: list[Job]) -> list[Job]:
+    """So that the model is loaded once for all the layers' covariances, and for all the evaluations of a checkpoint."""
+    found: dict[str, Job] = {}
+    for job in jobs:
+        key = job.outputs[0]
+        if job.joined_on and job.model:
+            key = address(job.step, job.model.identity, job.arguments | {job.joined_on: None})
+            if earlier := found.get(key):
+                job = replace(
+                    earlier,
+                    outputs=earlier.outputs + job.outputs,
+                    inputs=list(dict.fromkeys(earlier.inputs + job.inputs)),
+                    code=earlier.code | job.code,
+                    arguments=job.arguments
+                    | {job.joined_on: earlier.arguments[job.joined_on] + job.arguments[job.joined_on]},
+                )
+        found[key] = job
+    return list(found.values())

@@ -1,5 +1,7 @@
 """From a validated config to the jobs that are still to run."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -14,10 +16,11 @@ from factflow.pipeline.config import Config, DatasetEntry, Experiment
 from factflow.pipeline.gpus import Gpus, find_gpus
 from factflow.pipeline.job import Inputs, Job
 from factflow.pipeline.planning.graph import JobGraph, Step
+from factflow.pipeline.planning.preparation import preparation
 from factflow.pipeline.planning.resources import resources
 from factflow.pipeline.planning.runs import RunPlan, all_reads
 from factflow.pipeline.planning.sources import ModelFiles, Sources
-from factflow.pipeline.planning.statistics import StatisticsPlan, corpus_file, share_passes
+from factflow.pipeline.planning.statistics import StatisticsPlan
 from factflow.pipeline.planning.training import TrainingPlan
 from factflow.results.manifest import Entry, Manifest, manifest_file, stored_experiments, stored_run_ids
 from factflow.results.succession import earlier_name, rejected_name
@@ -26,24 +29,18 @@ from factflow.storage.store import DATABASE, REPORT, read_header
 
 @dataclass(frozen=True)
 class Plan:
-    results: Path
-    device: str
-    gpus: int
-    jobs: list[Job]  # empty if there is nothing to do; otherwise the last one builds the database
+    jobs: list[Job]  # empty if there is nothing to do; otherwise the last two build the database and the report
+    cached: Counter[str]  # by step, how many of the artifacts that the runs rest on need not be made
     experiments: dict[str, list[Entry]]
     runs: list[Manifest]
-    notices: list[str]
 
 
-def make_plan(config: Config) -> Plan:
-    results, code = config.folder, Code()
-    graph, sources = JobGraph(results, code), Sources(results, code)
+def make_plan(config: Config, forced: Collection[str] = (), sources: Sources | None = None) -> Plan:
+    """The jobs of `forced` rules run even if their work is stored, as do all those after them."""
+    sources = sources or Sources(config.folder, Code())
+    graph, (_, prepared) = JobGraph(config.folder, sources.code), preparation(config)
 
     # Files first: a mistake in one should not wait for a model to download.
-    for experiment in config.experiments:
-        corpus_file(experiment.statistics.corpus)
-        if experiment.held_out:
-            corpus_file(experiment.held_out.corpus)
     datasets = {each.name: [_data(sources, each, entry) for entry in each.datasets] for each in config.experiments}
 
     names = dict.fromkeys(name for each in config.experiments for name in each.models)
@@ -56,16 +53,21 @@ def make_plan(config: Config) -> Plan:
         experiments[experiment.name] = [entry for entry, _ in planned]
         runs |= {run.run_id: run for _, run in planned}
 
-    sources.check({file for run in runs.values() for file in run.files()} & graph.stored)
-    jobs = share_passes(graph.pending(artifact for run in runs.values() for artifact in run.artifacts()))
-    gpus = find_gpus() if jobs and config.device != "cpu" else Gpus([], 0)
+    files = {file for run in runs.values() for file in run.files()}
+    pending = graph.pending((artifact for run in runs.values() for artifact in run.artifacts()), forced)
+    kept = (files & graph.stored).difference(*(job.outputs for job in pending))
+    sources.check(kept)
+    sources.note_prepared(prepared)
+
+    gpus = find_gpus() if pending and config.device != "cpu" else Gpus([], 0)
     jobs = [
-        replace(job, resources=resources(job, graph.models[job.model.hash], config.device, gpus))
-        for job in jobs
+        replace(job, device=config.device, resources=resources(job, graph.models[job.model.hash], config.device, gpus))
+        for job in pending
         if job.model
     ]
-    jobs += _database_job(graph, experiments, runs, jobs)
-    return Plan(results, config.device, len(gpus.names), jobs, experiments, list(runs.values()), list(sources.notices))
+    jobs += _gathering(graph, experiments, runs, jobs, bool({"database", "report"} & set(forced)))
+    cached = Counter(graph.jobs[file].step for file in kept if file in graph.jobs)
+    return Plan(jobs, cached, experiments, list(runs.values()))
 
 
 def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:
@@ -123,11 +125,11 @@ def _has_its_file(results: Path, run: Manifest) -> bool:
     return read_header(results / manifest_file(run.run_id)).get("facts") == run.facts
 
 
-def _database_job(
-    graph: JobGraph, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job]
+def _gathering(
+    graph: JobGraph, experiments: dict[str, list[Entry]], runs: dict[str, Manifest], jobs: list[Job], forced: bool
 ) -> list[Job]:
     """The database and the report keep their names, so a stamp, named by all they hold, says if they are current."""
-    step = Step(graph, "database", None)
+    step = Step(graph, "report", None, "factflow.pipeline.steps.database", "factflow.data.cases")
     files = (path for name in ("sql", "report") for path in (workflow_root() / "workflow" / name).rglob("*.*"))
     definitions = [path.read_text(encoding="utf-8") for path in sorted(files)]
     tables = [definition(module, "TABLES") for module in EVALUATIONS.values()]
@@ -137,11 +139,16 @@ def _database_job(
     stored = stored_run_ids(graph.results)
     stamp = step.artifact(definitions, tables, everything, sorted(stored | runs.keys()))
     present = all((graph.results / name).exists() for name in (DATABASE, REPORT))
-    current = not jobs and stamp in graph.stored and runs.keys() <= stored and present
+    current = not jobs and not forced and stamp in graph.stored and runs.keys() <= stored and present
     if current and all(_has_its_file(graph.results, run) for run in runs.values()):
         return []
-    stamp_inputs = [output for job in jobs for output in job.outputs]
-    own = {name: everything[name] for name in experiments}
-    step.post(stamp, "gather the results", stamp_inputs, experiments=own, runs=list(map(asdict, runs.values())))
-    (graph.results / stamp).unlink(missing_ok=True)  # it no longer tells the truth
-    return [graph.jobs[stamp]]
+    awaited = {artifact for job in jobs for artifact in job.inputs}
+    last = [job.outputs[0] for job in jobs if awaited.isdisjoint(job.outputs)]
+    content = {
+        "experiments": {name: everything[name] for name in experiments},
+        "runs": list(map(asdict, runs.values())),
+    }
+    return [
+        Job("database", "build the database", ["database"], last, content, step.code),
+        Job("report", "write the report", [stamp], ["database"], {"experiments": list(experiments)}, step.code),
+    ]

@@ -23,9 +23,10 @@ def device_bytes(step: str, shape: Shape, weights: int, held: int) -> int:
 
 def resources(job: Job, model: ModelFiles, device: str, gpus: Gpus) -> Resources:
     if job.step == "corpus" and job.arguments["corpus"] != "self":
-        return Resources(downloads=job.arguments["corpus"] == "wikipedia")
+        return Resources()
     weights = model.weight_bytes
-    needed = device_bytes(job.step, model.shape, weights, job.held_bytes)
+    held = job.held_bytes * (len(job.outputs) if job.step == "covariance" else 1)  # which sums all its layers at once
+    needed = device_bytes(job.step, model.shape, weights, held)
     host_mb = PROCESS_MB + (needed + weights // 2) // MB  # a float32 checkpoint gets a copy in bfloat16
     if device == "cpu" or (device == "auto" and not gpus.names):
         return Resources(threads=min(max(weights // (64 * MB), 1), 32), mem_mb=host_mb)

@@ -226,18 +226,17 @@ class RunPlan:
         recipe: Recipe | None = None,
         chain: list[str] | None = None,
     ) -> str:
-        inputs = {name: files for name, files in self.inputs.items() if name in self.reads[evaluation]}
+        inputs = [files for name, files in self.inputs.items() if name in self.reads[evaluation]]
         return step.post(
             self._records(step, evaluation, start, end, chain[-1] if chain else None),
-            f"{evaluation} of {title}",
-            [*self.graph.awaited([self.facts.artifact], *inputs.values()), *(chain or [])],
-            evaluation=self.evaluations[evaluation],
+            f"evaluate {title}",
+            [*self.graph.awaited([self.facts.artifact], *inputs), *(chain or [])],
+            joined_on="measurements",
             recipe=asdict(recipe) if recipe else None,
             segments=chain or [],
-            inputs=inputs,
+            inputs=self.inputs,
             facts=self.facts.artifact,
-            start=start,
-            end=end,
+            measurements=[{"evaluation": self.evaluations[evaluation], "start": start, "end": end}],
         )
 
     def _manifest(

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from factflow.common.errors import FactflowError, first_line, say
 from factflow.common.locations import workflow_root
 from factflow.data.cases import Case
 from factflow.data.dataset import Dataset, Selection
-from factflow.data.download import download, url_of
+from factflow.data.download import download, place_of, url_of
 from factflow.data.formats import read_dataset
 from factflow.data.overlap import apart_from
 from factflow.data.prepared import Summary, read_facts, read_summary, write_prepared
@@ -37,6 +38,7 @@ from factflow.storage.store import (
     write_json,
 )
 
+FACT_READERS = ["factflow.data.formats", "factflow.data.prepared"]
 # Weights, config and tokenizer.
 MODEL_FILES = [
     "*.safetensors*",
@@ -48,6 +50,7 @@ MODEL_FILES = [
     "*.spm",
     "chat_template*",
 ]
+OTHER_FILES = ["*/*", "consolidated*"]  # that fit those patterns too
 
 
 @dataclass(frozen=True)
@@ -83,19 +86,41 @@ class PreparedFacts:
     summary: Summary
 
 
+class NotFetched(Exception):
+    """A dry run needs something that it would have to download."""
+
+
 class Sources:
-    def __init__(self, results: Path, code: Code, read_only: bool = False) -> None:
-        self.results, self.code = results, code
-        self.read_only = read_only or (results.exists() and not os.access(results, os.W_OK))
+    def __init__(
+        self, results: Path, code: Code, read_only: bool = False, dry: bool = False, anew: bool = False
+    ) -> None:
+        """If `read_only`, nothing is remembered. If `dry`, nothing is downloaded, and files are prepared elsewhere."""
+        self.results, self.code, self.dry = results, code, dry
+        self.anew = anew  # whether to prepare again what is stored
+        self._scratch = TemporaryDirectory() if dry else None
+        self.read_only = read_only or dry or (results.exists() and not os.access(results, os.W_OK))
         self.notices: dict[str, None] = {}  # in order, each once
         self._memory_file = results / SOURCES
-        self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}, "sound": {}}
+        self._memory: dict[str, dict[str, Any]] = {"files": {}, "hub": {}, "sound": {}, "prepared": {}}
         check_readable(self._memory_file)
         if self._memory_file.exists():
             try:
                 self._memory |= json.loads(self._memory_file.read_bytes())
             except (ValueError, TypeError) as error:
                 raise damaged(self._memory_file, first_line(error)) from error
+
+    def path(self, artifact: str) -> Path:
+        return self._home(artifact) / artifact
+
+    def _home(self, artifact: str) -> Path:
+        return Path(self._scratch.name) if self._scratch and not (self.results / artifact).exists() else self.results
+
+    def has_prepared(self, name: str) -> bool:
+        return name in self._memory["prepared"]
+
+    def note_prepared(self, name: str) -> None:
+        if not self.has_prepared(name):
+            self._remember("prepared", {name: True})
 
     def fingerprint(self, path: Path) -> tuple[str, dict[str, list[int]]]:
         """The hash of a file's content, and the signature that a step can check it by."""
@@ -108,27 +133,26 @@ class Sources:
         """Stop at a damaged one. Only those that were touched since the last check are read."""
         touched = {}
         for artifact in artifacts:
-            path = self.results / artifact
+            path = self.path(artifact)
             now = address([signature(each) for each in [path, *sorted(path.glob("*"))]])
             if self._memory["sound"].get(artifact) != now:
-                checked(self.results, artifact)
+                checked(self._home(artifact), artifact)
                 touched[artifact] = now
         if touched:
             self._remember("sound", touched)
 
     def facts(self, entry: DatasetEntry) -> PreparedFacts:
-        """Prepared while planning, because the addresses of all later steps depend on the facts."""
         source = entry.path or url_of(entry.name)
-        path = _local(source, "data set")
+        path = self._local(source, "data set")
         selection = Selection(**entry.model_dump(include=set(asdict(Selection()))))
         artifact = self._prepared(
             "facts",
-            ["factflow.data.formats", "factflow.data.prepared"],
+            FACT_READERS,
             [path],
             asdict(selection),
             lambda draft: write_prepared(read_dataset(path, selection), draft),
         )
-        return PreparedFacts(entry.name, source, artifact, read_summary(self.results / artifact))
+        return PreparedFacts(entry.name, source, artifact, read_summary(self.path(artifact)))
 
     def training(
         self, entry: TrainingEntry | None, tested: PreparedFacts, edits: int | None
@@ -153,7 +177,7 @@ class Sources:
         return self.rewritten(given, kept), left_out
 
     def read(self, facts: PreparedFacts, end: int | None = None) -> list[Case]:
-        return list(read_facts(self.results / facts.artifact, end=end).values())
+        return list(read_facts(self.path(facts.artifact), end=end).values())
 
     def rewritten(self, given: PreparedFacts, facts: list[Case]) -> PreparedFacts:
         """With these in the place of its own. Named by them, so that nothing reruns while they stay the same."""
@@ -162,14 +186,14 @@ class Sources:
         artifact = self._prepared(
             "facts", ["factflow.data.prepared"], [], repr(dataset), partial(write_prepared, dataset)
         )
-        return replace(given, artifact=artifact, summary=read_summary(self.results / artifact))
+        return replace(given, artifact=artifact, summary=read_summary(self.path(artifact)))
 
     def copied(self, name: str) -> str:
         """An editor's own model, copied into the results folder, since a run cannot be used without it."""
         folder = self._folder(name)
         files = _model_files(name, folder)
         artifact = f"encoders/{address({file.name: self.fingerprint(file)[0] for file in files})}"
-        if not (self.results / artifact).exists():
+        if not self.dry and not (self.results / artifact).exists():
             with publishing(self.results, artifact) as draft:
                 draft.mkdir()
                 for file in files:
@@ -177,16 +201,21 @@ class Sources:
         return artifact
 
     def questions(self, task: TaskEntry, items: int) -> str:
-        path = _local(task.path, f"file for {task.name},") if task.path else None
-        write = partial(prepare_questions, task.name, path, items)
+        path = self._local(task.path, f"file for {task.name},") if task.path else None
+
+        def write(draft: Path) -> None:
+            if self.dry and not path:
+                raise NotFetched(task.name)
+            prepare_questions(task.name, path, items, draft)
+
         artifact = self._prepared(
             "questions", ["factflow.data.questions"], [path] if path else [], [task.name, items], write
         )
-        self.notices |= {f"{task.path}: {notice}": None for notice in read_header(self.results / artifact)["notices"]}
+        self.notices |= {f"{task.path}: {notice}": None for notice in read_header(self.path(artifact))["notices"]}
         return artifact
 
     def references(self, folder: str) -> str:
-        paths = [_local(f"{folder.rstrip('/')}/{name}", "reference file") for name in REFERENCE_FILES]
+        paths = [self._local(f"{folder.rstrip('/')}/{name}", "reference file") for name in REFERENCE_FILES]
         return self._prepared(
             "references", ["factflow.data.references"], paths, None, partial(prepare_references, *paths)
         )
@@ -196,8 +225,8 @@ class Sources:
     ) -> str:
         contents = [(self.fingerprint(file)[0], file.suffixes) for file in files]
         artifact = f"{folder}/{address(self.code.hashes(*modules), contents, options)}.parquet"
-        if not (self.results / artifact).exists():
-            with publishing(self.results, artifact) as draft:
+        if self.anew or not self.path(artifact).exists():
+            with publishing(self._home(artifact), artifact) as draft:
                 write(draft)
         self.check([artifact])
         return artifact
@@ -253,8 +282,15 @@ class Sources:
         if name.startswith((".", "/", "~")):
             raise FactflowError(f"the model folder {name} does not exist. Correct its path.")
         if name not in self._memory["hub"] or not Path(self._memory["hub"][name]).is_dir():
-            self._remember("hub", {name: str(_fetch(name))})
+            self._remember("hub", {name: str(_cached(name) if self.dry else _fetch(name))})
         return Path(self._memory["hub"][name])
+
+    def _local(self, source: str, kind: str) -> Path:
+        if "://" not in source:
+            return existing_file(source, kind, "Correct its path")
+        if self.dry and not place_of(source).exists():
+            raise NotFetched(source)
+        return download(source)
 
     def _remember(self, kind: str, values: dict[str, Any]) -> None:
         self._memory[kind] |= values
@@ -267,16 +303,26 @@ def _fetch(name: str, revision: str | None = None) -> Path:
 
     say(f"Fetching {name}", aside=True)
     try:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns=["*/*", "consolidated*"]
-            )
-        )
+        return Path(snapshot_download(name, revision=revision, allow_patterns=MODEL_FILES, ignore_patterns=OTHER_FILES))
     except Exception as error:  # the hub and HTTP libraries share no base class
         raise FactflowError(
             f"the model '{name}' is no folder here, and the Hugging Face hub did not provide it "
             f"({first_line(error)}). Check the name and the network; a gated model needs `hf auth login`."
         ) from error
+
+
+def _cached(name: str) -> Path:
+    """From Hugging Face's cache, where another program may have left a part of the model."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        folder = Path(
+            snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=OTHER_FILES, local_files_only=True)
+        )
+        _model_files(name, folder)
+    except (OSError, ValueError, FactflowError) as error:
+        raise NotFetched(name) from error
+    return folder
 
 
 def _model_files(name: str, folder: Path) -> list[Path]:
@@ -287,10 +333,6 @@ def _model_files(name: str, folder: Path) -> list[Path]:
             "Convert it with save_pretrained, and name that folder."
         )
     return files
-
-
-def _local(source: str, kind: str) -> Path:
-    return download(source) if "://" in source else existing_file(source, kind, "Correct its path")
 
 
 def existing_file(name: str, kind: str, remedy: str) -> Path:

@@ -1,12 +1,10 @@
 """Jobs for text, covariance and null spaces."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from factflow.common.errors import FactflowError
 from factflow.editors.settings import Covariance, NullSpace
 from factflow.pipeline.config import Experiment, HeldOut
-from factflow.pipeline.job import Job
 from factflow.pipeline.planning.graph import JobGraph, Step
 from factflow.pipeline.planning.sources import ModelFiles, Sources, existing_file
 
@@ -34,7 +32,8 @@ class StatisticsPlan:
         corpus, name, of = self.text(), self.model.checkpoint.name, wanted.of
         step = Step(self.graph, "covariance", self.model, held_bytes=self.model.shape.square_bytes)
         covariance = step.artifact(corpus, wanted.layer, of)
-        step.post(covariance, f"covariance of {of} in {name}", [corpus], corpus=corpus, of=of, layers=[wanted.layer])
+        title = f"covariance of {of} in {name}"
+        step.post(covariance, title, [corpus], joined_on="layers", corpus=corpus, of=of, layers=[wanted.layer])
         if not isinstance(wanted, NullSpace):
             return covariance
         step = Step(self.graph, "null_space", self.model)
@@ -64,16 +63,3 @@ class StatisticsPlan:
         return step.post(
             output, f"{purpose} text for {name}", [], corpus=corpus, skip=skip, tokens=tokens, window=window
         )
-
-
-def share_passes(jobs: list[Job]) -> list[Job]:
-    """Join the covariance jobs of one kind that read one corpus: one pass serves all the missing layers."""
-    joined: dict[str, Job] = {}
-    for job in jobs:
-        key = f"pass over {job.inputs} for {job.arguments['of']}" if job.step == "covariance" else job.outputs[0]
-        if earlier := joined.get(key):
-            layers = earlier.arguments["layers"] + job.arguments["layers"]
-            outputs, held = earlier.outputs + job.outputs, earlier.held_bytes + job.held_bytes
-            job = replace(job, outputs=outputs, arguments=job.arguments | {"layers": layers}, held_bytes=held)
-        joined[key] = job
-    return list(joined.values())

@@ -14,4 +14,5 @@ def run(job: JobContext, records: str, others: int) -> None:
     assert isinstance(model, TaskModel), "planning refuses a decoder"
     job.progress(0)
     facts = as_edits(model, list(read_facts(job.input(records)).values()), others, job.progress)
-    write_prepared(Dataset(facts, *MEASURES), job.outputs[0])
+    with job.output() as file:
+        write_prepared(Dataset(facts, *MEASURES), file)

@@ -30,4 +30,5 @@ def run(job: JobContext, records: str, legs: list[tuple[str, str]]) -> None:
     for position, text in texts.items():
         fact = facts[position]
         facts[position] = replace(fact, probes=(*fact.probes, Probe("paraphrase", text, fact.request.target)))
-    write_prepared(Dataset(list(facts.values()), *MEASURES), job.outputs[0])
+    with job.output() as file:
+        write_prepared(Dataset(list(facts.values()), *MEASURES), file)

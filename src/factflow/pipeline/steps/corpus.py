@@ -18,7 +18,8 @@ from factflow.storage.store import read_header
 
 def run(job: JobContext, corpus: str, skip: int, tokens: int, window: int) -> None:
     found = _sampled(job, skip, tokens, window) if corpus == "self" else _read(job, corpus, skip, tokens, window)
-    save_file({"tokens": found.int()}, job.outputs[0], job.metadata(window=window))
+    with job.output() as file:
+        save_file({"tokens": found.int()}, file, job.metadata(window=window))
 
 
 def read_windows(path: Path) -> list[list[int]]:

@@ -12,5 +12,6 @@ def run(job: JobContext, corpus: str, of: str, layers: list[int]) -> None:
     model = load_decoder(job.model_folder, job.device, "float32")
     job.progress(0)
     found = MOMENTS[of](model, layers, read_windows(job.input(corpus)), job.progress)
-    for layer, output in zip(layers, job.outputs, strict=True):
-        save_file({"covariance": found[layer]}, output, job.metadata(layer=layer, of=of))
+    for number, layer in enumerate(layers):
+        with job.output(number) as file:
+            save_file({"covariance": found[layer]}, file, job.metadata(layer=layer, of=of))

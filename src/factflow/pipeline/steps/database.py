@@ -1,10 +1,9 @@
-"""The last job: build the database, and leave a stamp that says it is current."""
+"""Store the runs that have finished, and build the database from all there are."""
 
 from factflow.pipeline.steps.context import JobContext
-from factflow.results.database import gather
+from factflow.results.database import build
 from factflow.results.manifest import Entry, Manifest
 
 
 def run(job: JobContext, experiments: dict[str, list[Entry]], runs: list[Manifest]) -> None:
-    gather(job.results, experiments, runs)
-    job.outputs[0].touch()
+    build(job.results, experiments, runs)

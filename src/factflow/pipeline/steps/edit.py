@@ -36,4 +36,5 @@ def run(job: JobContext, recipe: Recipe, earlier: list[str], facts: str, start: 
         notes=saved.notes,
         curves=editor.curves(),
     )
-    save_file(saved.tensors, job.outputs[0], metadata)
+    with job.output() as file:
+        save_file(saved.tensors, file, metadata)

@@ -2,15 +2,17 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean
 
 from factflow.common.progress import silent
 from factflow.data.prepared import read_facts
+from factflow.editors.base import Outcome
 from factflow.evaluation import Tables
 from factflow.pipeline.job import Inputs
 from factflow.pipeline.steps.context import JobContext
 from factflow.pipeline.steps.editing import environment, prepared_editor, run_round
-from factflow.pipeline.steps.records import measure, read_inputs, reads_facts, write_records
+from factflow.pipeline.steps.records import measure, read_inputs, reads, write_records
 from factflow.storage.provenance import Recipe
 
 
@@ -22,9 +24,12 @@ def run(
     stretch, sample = read_facts(job.input(facts), start, end), sampled_positions(end, recipe.seed)
     job.progress(0)
 
-    edits, rounds = editor.edit_each([fact.request for fact in stretch.values()], job.progress), []
+    edits: Iterator[Outcome]
     if any(fact.further_requests for fact in stretch.values()):
-        edits = (editor.edit(fact.requests) for fact in stretch.values())
+        edits = map(editor.edit, (fact.requests for fact in stretch.values()))
+    else:
+        edits = editor.edit_each([fact.request for fact in stretch.values()], job.progress)
+    rounds = []
     tables: Tables = defaultdict(list)
     for position, fact in stretch.items():
         rounds.append(run_round(editor.model, "a single edit", {position: fact}, edits.__next__))
@@ -33,7 +38,7 @@ def run(
         with editor.model.as_exported():
             editor.restore(saved)
             for evaluation in evaluations:
-                if reads_facts(evaluation) or position in sample:
+                if "facts" in reads(evaluation) or position in sample:
                     found = measure(evaluation, editor.model, silent, facts={position: fact}, **given)
                     for name, rows in found.items():
                         tables[name] += [row | {"position": position} for row in rows]
@@ -41,9 +46,9 @@ def run(
 
     seconds = fmean(row["seconds"] for row in rounds)  # the facts may have shared their work
     rounds = [row | {"seconds": seconds} for row in rounds]
-    write_records(
-        job.outputs[0], tables, job.metadata(environment(editor.model) | {"derived": editor.derived}, rounds=rounds)
-    )
+    metadata = job.metadata(environment(editor.model) | {"derived": editor.derived}, rounds=rounds)
+    with job.output() as folder:
+        write_records(folder, tables, metadata)
 
 
 def sampled_positions(count: int, seed: int) -> set[int]:

@@ -25,7 +25,7 @@ def run(
     tokenizer = load_tokenizer(job.model_folder)
     model = adopt(network, tokenizer, choose_device(job.device), precision)
     history = learn(job, TaskLearner(model, learning_rate, mini_batch), facts, schedule)
-    [folder] = job.outputs
-    model.network.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    (folder / HEADER_FILE).write_text(job.metadata(environment(model), training=history)[HEADER_KEY])
+    with job.output() as folder:
+        model.network.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        (folder / HEADER_FILE).write_text(job.metadata(environment(model), training=history)[HEADER_KEY])

@@ -11,4 +11,5 @@ def run(job: JobContext, covariance: str, threshold: float | None) -> None:
     matrix = load_file(job.input(covariance))["covariance"].to(choose_device(job.device))
     job.progress(0)
     split = split_directions(matrix, threshold)
-    save_file(split, job.outputs[0], job.metadata(null_dimensions=len(matrix) - len(split["used"])))
+    with job.output() as file:
+        save_file(split, file, job.metadata(null_dimensions=len(matrix) - len(split["used"])))

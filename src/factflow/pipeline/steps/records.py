@@ -30,8 +30,8 @@ def read_inputs(results: Path, inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def reads_facts(evaluation: str) -> bool:
-    return "facts" in import_module(evaluation).READS
+def reads(evaluation: str) -> tuple[str, ...]:
+    return import_module(evaluation).READS
 
 
 def measure(evaluation: str, model: Model, progress: Progress, **inputs: Any) -> Tables:

@@ -23,4 +23,5 @@ def run(job: JobContext, recipe: Recipe, facts: str) -> None:
     network = editor.untrained()
     schedule = Schedule(settings.training_steps, settings.validations, settings.validation_facts, recipe.seed)
     history = learn(job, network, facts, schedule)
-    save_file(network.snapshot(), job.outputs[0], job.metadata(environment(model), training=history))
+    with job.output() as file:
+        save_file(network.snapshot(), file, job.metadata(environment(model), training=history))

@@ -1,0 +1,36 @@
+checkpoint prepare_facts:
+    """Read and check each data set, into facts/. Later jobs are named by its content, and so are planned after it."""
+    output:
+        touch(flow.marker("prepare_facts")),
+    log:
+        flow.log,
+    localrule: True
+    resources:
+        mem_mb=flow.memory,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"
+
+
+checkpoint fetch_model:
+    """Download each model and hash its files. It waits for the facts, so that a faulty table costs no download."""
+    input:
+        facts=flow.after("prepare_facts"),
+    output:
+        touch(flow.marker("fetch_model")),
+    log:
+        flow.log,
+    localrule: True
+    resources:
+        mem_mb=flow.memory,
+    params:
+        title=flow.title,
+        command=flow.command,
+    message:
+        "{params.title}"
+    shell:
+        "{params.command} 2> {log:q}"

@@ -12,7 +12,7 @@ from factflow.data.cases import Probe, Request
 from factflow.data.corpus import ARTICLE_CHARACTERS, WIKIPEDIA, wikipedia_text
 from factflow.data.dataset import Selection
 from factflow.data.formats import read_dataset
-from factflow.data.prepared import read_facts, write_prepared
+from factflow.data.prepared import read_facts, read_targets, write_prepared
 from factflow.pipeline.code import Code
 from factflow.pipeline.config import DatasetEntry
 from factflow.pipeline.planning.sources import Sources
@@ -176,6 +176,7 @@ def test_prepared_facts_read_back_the_same(read, tmp_path):
     dataset = read([records.knowedit(target_new=f"{number}") for number in range(4)], "knowedit.json")
     write_prepared(dataset, tmp_path / "a [b].parquet")
     assert read_facts(tmp_path / "a [b].parquet", 1, 3) == {2: dataset.facts[1], 3: dataset.facts[2]}
+    assert read_targets(tmp_path / "a [b].parquet", 2) == [fact.request.target for fact in dataset.facts[:2]]
 
 
 @pytest.fixture

@@ -60,6 +60,12 @@ def read_fact_hashes(path: Path) -> list[str]:
     return pl.read_parquet(path, columns=["fact_hash"], glob=False).to_series().to_list()
 
 
+def read_targets(path: Path, end: int) -> list[str]:
+    """Of the facts up to `end`. Far quicker than `read_facts`, which builds every probe."""
+    rows = map(json.loads, pl.read_parquet(path, columns=["fact"], n_rows=end, glob=False)["fact"])
+    return [request["target"] for row in rows for request in (row["request"], *row.get("further_requests", ()))]
+
+
 def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, Case]:
     """The facts after the first `start`, up to `end`, by their position counted from 1."""
     rows = pl.scan_parquet(path, glob=False).slice(start, None if end is None else end - start).collect()["fact"]

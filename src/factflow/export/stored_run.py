@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from factflow.common.errors import FactflowError
-from factflow.data.prepared import read_facts
+from factflow.data.prepared import read_targets
 from factflow.models.base import Model
 from factflow.models.loading import load_model
 from factflow.pipeline.code import Code
@@ -34,8 +34,7 @@ class StoredRun:
         """The answers that the run writes, if its facts are still stored."""
         if not self.run.facts or not (self.results / self.run.facts).exists():
             return []
-        facts = read_facts(checked(self.results, self.run.facts), end=self.run.edits)
-        return [request.target for fact in facts.values() for request in fact.requests]
+        return read_targets(checked(self.results, self.run.facts), self.run.edits)
 
     def apply(self) -> None:
         if self.run.recipe:

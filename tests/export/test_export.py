@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 import pytest
 import tiny
@@ -158,6 +159,13 @@ def test_ask_gives_the_replies_that_the_evaluation_stored(finished, editor):
     assert factflow.ask(editor, prompt, 3, results=finished.results, tokens=17) == stored
     assert stored[0] != stored[1]
     assert re.fullmatch("Before: .*\nAfter:  .*\n", finished.call("ask", editor, prompt))
+
+
+def test_a_label_comes_before_an_export_of_that_name(project):
+    project.call("export", "ft", "dipedit")
+    with chdir(project.folder):
+        named, exported = (logits(load(project, name)) for name in ("dipedit", "./dipedit"))
+    assert not named.equal(exported)
 
 
 def test_a_chat_model_is_asked_in_the_format_that_it_was_edited_in(tmp_path):

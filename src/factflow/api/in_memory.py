@@ -56,7 +56,9 @@ def edit(
             f"edit takes a model and a tokenizer as transformers loads them, and not a {type(model).__name__} and a "
             f"{type(tokenizer).__name__}. Compile or wrap the model afterwards."
         )
-    if model.get_output_embeddings() is None and not Shape.of(model.config.to_dict()).labels:
+    config = model.config.to_dict()
+    shape = Shape.of(config)
+    if model.get_output_embeddings() is None and not shape.labels:
         raise FactflowError("the model has no head, and so gives no answers. Load it with AutoModelForCausalLM.")
     if any(weight.is_inference() for weight in model.parameters()):
         raise FactflowError("the model was made under torch.inference_mode(), which has no gradients. Load it outside.")
@@ -65,8 +67,7 @@ def edit(
     try:
         check_name("editor", editor, installed_editors())
         check_name("prompt_format", prompt_format, ["plain", "chat"])
-        config = model.config.to_dict()
-        fitted = fitted_settings(editor, settings, config, Shape.of(config))
+        fitted = fitted_settings(editor, settings, config, shape)
     except ValueError as error:
         raise FactflowError(f"{error}.") from error
     if prompt_format == "chat" and not tokenizer.chat_template:

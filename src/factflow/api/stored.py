@@ -67,11 +67,15 @@ def _open(
     folder = results_folder({}, results)
     record = record_in(Path(name).expanduser())
     is_path = isinstance(name, Path) or "/" in name
-    if not record or (not is_path and len(runs_called(folder, str(name))) == 1):
-        return StoredRun.of(folder, find_run(folder, str(name)), at, base, device)
-    if record["run_id"] not in stored_run_ids(folder):
+    if not record:
+        run = find_run(folder, str(name))
+    elif not is_path and len(called := runs_called(folder, str(name))) == 1:
+        [run] = called
+    elif record["run_id"] in stored_run_ids(folder):
+        run, at = find_run(folder, record["run_id"]), record["edits"] if at is None else at
+    else:
         raise FactflowError(
             f"{name} is an export of run {record['run_id']}, which is not in {folder}. "
             "Name its results folder with --results, or open the export with transformers."
         )
-    return StoredRun.of(folder, find_run(folder, record["run_id"]), record["edits"] if at is None else at, base, device)
+    return StoredRun.of(folder, run, at, base, device)

@@ -10,16 +10,6 @@ from factflow.data import files
 from factflow.data.benchmarks.catalogue import BENCHMARKS
 from factflow.data.cases import Case, Request, space_between
 from factflow.data.dataset import Dataset, Selection, listed
-from factflow.data.files import (
-    check_size,
-    check_values,
-    ending_of,
-    json_decoder,
-    json_lines,
-    parse_json,
-    read_saved_text,
-    whole_records,
-)
 from factflow.data.recognition import TABLE, format_of_records
 from factflow.data.tables.delimited import delimited_sheet
 from factflow.data.tables.reader import read_table
@@ -33,8 +23,8 @@ def _delimited(path: Path, text: str, selection: Selection) -> Dataset:
 
 
 def _json(path: Path, text: str, selection: Selection) -> Dataset:
-    check_values(path, text, ",[{")
-    content = parse_json(path, text, json_decoder())
+    files.check_values(path, text, ",[{")
+    content = files.parse_json(path, text, files.json_decoder())
     records = content if isinstance(content, list) else [content]
     name = selection.format or format_of_records(path, ".json", records[0] if content is records and records else None)
     if name == TABLE:
@@ -43,15 +33,15 @@ def _json(path: Path, text: str, selection: Selection) -> Dataset:
 
 
 def _json_lines(path: Path, text: str, selection: Selection) -> Dataset:
-    lines = json_lines(path, text)
+    lines = files.json_lines(path, text)
     name = selection.format or format_of_records(path, ".jsonl", next(iter(lines.values()), None))
     if name == TABLE:
         return read_table(path, sheet_of(path, lines), selection)
-    return _benchmark(name, path, whole_records(path, lines), selection)
+    return _benchmark(name, path, files.whole_records(path, lines), selection)
 
 
 def _benchmark(name: str, path: Path, records: list[Any], selection: Selection) -> Dataset:
-    check_size(path, len(records), files.MAX_FACTS, "records")
+    files.check_size(path, len(records), files.MAX_FACTS, "records")
     dataset = BENCHMARKS[name].read(path, records, selection)
     return dataset if dataset.is_task else replace(dataset, notices=dataset.notices + _contradictions(dataset.facts))
 
@@ -77,14 +67,14 @@ BINARY: dict[str, Callable[[Path], Sheet]] = {".xlsx": read_workbook, ".parquet"
 
 
 def _read(path: Path, selection: Selection) -> Dataset:
-    suffix = ending_of(path)
+    suffix = files.ending_of(path)
     if selection.format in BENCHMARKS and TEXTS.get(suffix) not in (_json, _json_lines):
         raise FactflowError(f"{path} is no JSON file, so it cannot have the format {selection.format}. Remove format.")
     if suffix in BINARY:
         return read_table(path, BINARY[suffix](path), selection)
     if suffix not in TEXTS:
         raise FactflowError(f"{path} does not end in {', '.join([*TEXTS, *BINARY])}. Save it as one of those.")
-    text, notices = read_saved_text(path)
+    text, notices = files.read_saved_text(path)
     dataset = TEXTS[suffix](path, text, selection)
     return replace(dataset, notices=notices + dataset.notices)
 

@@ -54,10 +54,8 @@ def prepare_references(snippets: Path, vocabulary: Path, idf: Path, output: Path
         texts[topic_of(record.relation_id, record.target_id)] += [sample.text for sample in record.samples]
 
     def rows(topic: str, vector: dict[str, float]) -> pl.DataFrame:
-        schema = {"term": pl.String, "weight": pl.Float64}
-        return pl.DataFrame([list(vector), list(vector.values())], schema, orient="col").with_columns(
-            topic=pl.lit(topic)
-        )
+        columns = {"term": list(vector), "weight": list(vector.values())}
+        return pl.DataFrame(columns, {"term": pl.String, "weight": pl.Float64}).with_columns(topic=pl.lit(topic))
 
     parts = [rows(WEIGHTS, weights)]  # in order, so that a reader can skip to its topic
     parts += [rows(topic, _vector(" ".join(texts[topic]), weights)) for topic in sorted(texts)]

@@ -37,7 +37,7 @@ def read_table(path: Path, sheet: Sheet, selection: Selection) -> Dataset:
     facts, problems, index = [], [], 0
     for origin, row in rows:
         try:
-            if _repeats_header(columns, row):
+            if isinstance(row, list) and _repeats_header(columns, row):
                 continue
             if index >= selection.skip:
                 facts.append(_fact(index, origin, _cells(columns, row)))
@@ -79,10 +79,8 @@ def _filled_rows(path: Path, sheet: Sheet) -> list[Row]:
     return rows
 
 
-def _repeats_header(columns: list[Column | None], row: list[Any] | ValueError) -> bool:
+def _repeats_header(columns: list[Column | None], row: list[Any]) -> bool:
     """As where two files were joined. Raises ValueError if it names the columns in another order."""
-    if isinstance(row, ValueError):
-        return False
     headings = [cell if isinstance(cell, str) and len(cell) < 30 else "" for cell in row]
     if sum(map(bool, headings)) < 2 or not is_header(headings):
         return False

@@ -46,9 +46,8 @@ class Score:
     @classmethod
     def joined(cls, scores: Sequence[Self]) -> Self:
         """Of several answers, as if they were one."""
-        answer, predicted = (
-            [token for each in scores for token in getattr(each, side)] for side in ("answer", "predicted")
-        )
+        answer = [token for each in scores for token in each.answer]
+        predicted = [token for each in scores for token in each.predicted]
         return cls(answer, sum(each.logprob for each in scores), predicted, [])
 
     @property

@@ -27,7 +27,8 @@ class Encoder:
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors on the CPU: (texts, d)."""
-        return torch.nn.functional.normalize(self.in_batches(self._summed_states, texts), dim=1)
+        sums = self.in_batches(lambda batch: self._states(batch).sum(1), texts)
+        return torch.nn.functional.normalize(sums, dim=1)
 
     @torch.no_grad()
     def in_batches(self, embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> Tensor:
@@ -40,9 +41,6 @@ class Encoder:
     def first_states(self, texts: Sequence[str]) -> Tensor:
         """The last hidden state of each text's first token."""
         return self._states(texts)[:, 0]
-
-    def _summed_states(self, texts: Sequence[str]) -> Tensor:
-        return self._states(texts).sum(1)
 
     def _states(self, texts: Sequence[str]) -> Tensor:
         """(texts, tokens, d), with zeros for padding."""

@@ -43,9 +43,6 @@ class PromptFormat:
         """What goes before the answer. A template may end its own line."""
         return "" if self.after[-1:].isspace() else space_between(prompt, answer)
 
-    def unwrapped(self, text: str) -> str:
-        return text.removeprefix(self.before).removesuffix(self.after)
-
 
 def _closing(tokenizer: PreTrainedTokenizerBase, bracket: str, name: str) -> str:
     """The tag that ends a thought: </think> for <think>, and <|END_THINKING|> for <|START_THINKING|>."""

@@ -9,9 +9,8 @@ from factflow.data.cases import plainly
 
 EVERY_KIND = ("decoder", "encoder-decoder", "classifier")
 RELATIVE_CONTEXT = 512  # what T5 was trained on; its positions set no limit
-BATCH_TOKENS = (
-    512  # of a backward pass on a CPU: more adds padding, and fewer leaves the products too small to be quick
-)
+# Of a backward pass on a CPU: more adds padding, and fewer leaves the products too small to be quick.
+BATCH_TOKENS = 512
 WEIGHT_SHARE = 0.55  # of a GPU's memory; an editor's matrices and the batches need the rest
 
 

@@ -68,17 +68,13 @@ class TaskModel(Model):
         progress: Progress,
     ) -> list[R]:
         """A result for each item, from batches of like sizes."""
-        found: dict[int, R] = {}
         order = sorted(range(len(items)), key=lambda number: size(items[number]))
-        for batch, results in self.budget.map(
-            lambda numbers: work([items[number] for number in numbers]),
-            order,
-            lambda number: size(items[number]),
-            self.shape.search_bytes,
-        ):
-            found.update(zip(batch, results, strict=True))
+        found: list[R] = []
+        for _, results in self.budget.map(work, [items[number] for number in order], size, self.shape.search_bytes):
+            found += results
             progress(len(found) / len(items))
-        return [found[number] for number in range(len(items))]
+        by_number = dict(zip(order, found, strict=True))
+        return [by_number[number] for number in range(len(items))]
 
     def _padded(self, rows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
         """The tokens, and which of them are no padding."""

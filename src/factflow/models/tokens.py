@@ -83,7 +83,8 @@ class Tokens:
         """The text that `prompt` was given."""
         if not self.format.is_chat:
             return self.decode(prompt)
-        return self.format.unwrapped(self.tokenizer.decode(prompt, clean_up_tokenization_spaces=False))
+        text = self.tokenizer.decode(prompt, clean_up_tokenization_spaces=False)
+        return text.removeprefix(self.format.before).removesuffix(self.format.after)
 
     def continuation(self, prompt: list[int], tokens: list[int]) -> str:
         """The text that the tokens add. Decoded alone, some tokenizers would drop its first space."""

@@ -55,8 +55,6 @@ class Weights:
 
     def _view(self, name: str) -> Tensor:
         parameter = self.network.get_parameter(name)
-        return (
-            matrix_of(self.network.get_submodule(name.rpartition(".")[0]))
-            if parameter.ndim == 2
-            else parameter.detach()
-        )
+        if parameter.ndim == 2:
+            return matrix_of(self.network.get_submodule(name.rpartition(".")[0]))
+        return parameter.detach()

@@ -33,14 +33,14 @@ def test_a_resumed_run_lifts_the_same_keys(load, name, settings, cut):
     for requests in ROUNDS[cut:]:
         second.edit(requests)
     assert same_weights(whole.model, second.model)
-    assert len(getattr(second, "least_squares", second.write).solvers[0].liftable) == 4
+    assert len(getattr(second, "least_squares", second.write).solvers[0].revisable) == 4
 
 
 def test_a_benchmarks_keys_are_neither_stored_nor_lifted(model):
     editor = build("alphaedit", model)
     editor.edit(tiny.REQUESTS[:2])
     assert all(name.endswith((".left", ".right")) for name in editor.save().tensors)
-    assert editor.write.solvers[0].liftable == {}
+    assert editor.write.solvers[0].revisable == {}
 
 
 def test_holdfast_writes_a_fact_with_no_subject_again_until_it_holds(load):

@@ -85,31 +85,31 @@ def test_a_write_that_is_not_finite_is_refused():
 
 
 @given(seeds, st.lists(st.integers(1, 150), min_size=1, max_size=4), st.floats(1e-3, 100))
-def test_a_lifted_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
+def test_an_unprotected_key_is_as_if_it_had_never_been_protected(seed, rounds, ridge):
     torch.manual_seed(seed)
     inverse = projection(covariance()) / ridge
-    lifting, kept, lifted = Solver(inverse.clone()), inverse.new_zeros(D_IN, D_IN), []
+    revising, kept, replaced = Solver(inverse.clone()), inverse.new_zeros(D_IN, D_IN), []
     for number, n in enumerate(rounds):
         keys, names = draw(n, D_IN), [f"{number} {row}" for row in range(n)]
-        lifting.hold(dict(zip(names, keys, strict=True)))
+        revising.protect_revisable(dict(zip(names, keys, strict=True)))
         kept += keys[1:].T @ keys[1:]
-        lifted.append(names[0])
-    lifting.lift([*lifted, "unknown"])
+        replaced.append(names[0])
+    revising.unprotect([*replaced, "unknown"])
     keys, residuals = draw(3, D_IN), draw(3, D_OUT)
-    found = update(lifting.solve(keys, residuals))
+    found = update(revising.solve(keys, residuals))
     expected = torch.linalg.solve(inverse @ (kept + keys.T @ keys) + torch.eye(D_IN), inverse @ keys.T @ residuals).T
     assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
-def test_rounding_does_not_build_up_when_keys_are_lifted_again_and_again():
+def test_rounding_does_not_build_up_when_keys_are_unprotected_again_and_again():
     torch.manual_seed(0)
     inverse = 10 * projection(covariance())
-    lifting, once, keys = Solver(inverse.clone()), Solver(inverse.clone()), draw(10, D_IN)
+    revising, once, keys = Solver(inverse.clone()), Solver(inverse.clone()), draw(10, D_IN)
     for _ in range(200):
         named = dict(zip("abcdefghij", keys + 0.1 * draw(10, D_IN), strict=True))
-        lifting.lift(named)
-        lifting.hold(named)
-    once.hold(named)
+        revising.unprotect(named)
+        revising.protect_revisable(named)
+    once.protect_revisable(named)
     keys, residuals = draw(3, D_IN), draw(3, D_OUT)
-    found, expected = (update(writer.solve(keys, residuals)) for writer in (lifting, once))
+    found, expected = (update(writer.solve(keys, residuals)) for writer in (revising, once))
     assert (found - expected).norm() < 1e-4 * expected.norm()

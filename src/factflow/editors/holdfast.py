@@ -140,7 +140,7 @@ class Holdfast(LocateThenEdit[Settings]):
     def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
         checked = self.rehearsal.to_check([fact.request for fact in facts]) if self.settings.retries else []
         before = self.edited_weights() if checked else {}
-        self._spare([fact for fact in facts if not fact.request.has_subject])
+        self._protect_other_tokens([fact for fact in facts if not fact.request.has_subject])
         outcome = super().write_round(facts, targets)
         for _ in range(self.settings.retries):
             if not (failed := self._failing(checked)):
@@ -148,14 +148,14 @@ class Holdfast(LocateThenEdit[Settings]):
             self.write(*self.search_round(failed[: 2 * len(facts)], silent))  # a bound, where a model has no room left
         return replace(outcome, update_norm=self.moved_since(before)) if checked else outcome
 
-    def _spare(self, facts: Sequence[FactRows]) -> None:
-        """Protect their other tokens. These recur from fact to fact, and no search expects a write to move them."""
+    def _protect_other_tokens(self, facts: Sequence[FactRows]) -> None:
+        """These recur from fact to fact, and no search expects a write to move them."""
         inputs = [with_stop(fact.examples[0], fact.request, self.model.tokens).inputs for fact in facts]
         rows = {tuple(row[: end + 1]) for row in inputs for end in range(len(row))}
         rows -= {tuple(fact.subjects[0]) for fact in facts}
         for layer in self.layers if rows and self.settings.sparing else ():
             keys = self.model.last_keys(layer, sorted(map(list, rows))).cpu()
-            self.least_squares.spare(layer, self.settings.sparing**0.5 * keys)
+            self.least_squares.protect_keys(layer, self.settings.sparing**0.5 * keys)
 
     def _failing(self, requests: Sequence[Request]) -> list[Request]:
         """Facts are searched apart, and may disturb each other."""

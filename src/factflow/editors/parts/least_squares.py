@@ -17,15 +17,14 @@ from factflow.models.runners.base import FactRows
 
 def mean_keys(model: Decoder, layer: int, facts: Sequence[FactRows], bare_share: float = 0.5) -> Tensor:
     """(facts, d_in). The other contexts share what the bare one does not have."""
-    keys = model.last_keys(layer, [subject for fact in facts for subject in fact.subjects]).unflatten(
-        0, (len(facts), -1)
-    )
+    subjects = [subject for fact in facts for subject in fact.subjects]
+    keys = model.last_keys(layer, subjects).unflatten(0, (len(facts), -1))
     return keys[:, 1:].mean(1).lerp(keys[:, 0], bare_share) if keys.shape[1] > 1 else keys[:, 0]
 
 
 class LeastSquares(Part):
     def __init__(self, model: Decoder, layers: Sequence[int], inverse: Callable[[int], Tensor], protect: bool) -> None:
-        """`inverse` gives a layer's matrix A of solver.py, before any edit. With `protect`, written keys are spared."""
+        """`inverse` gives a layer's matrix A of solver.py, before any edit. `protect` is for the written keys."""
         self.model, self.layers, self.inverse, self.protect = model, layers, inverse, protect
         self.changes = LowRank(model.weights)
         self.solvers: dict[int, Solver] = {}  # once prepared
@@ -48,14 +47,14 @@ class LeastSquares(Part):
     def solve(self, requests: Sequence[Request], equations: Callable[[int], tuple[Tensor, Tensor]]) -> float:
         """`equations` gives a layer's keys and residuals, once the layers below it are written. Returns the norm."""
         assert self.solvers, "call prepare() before editing"
-        liftable = self.protect and all(request.revisable for request in requests)
-        rows = {request.question: row for row, request in enumerate(requests) if liftable}
+        revisable = self.protect and all(request.revisable for request in requests)
+        rows = {request.question: row for row, request in enumerate(requests) if revisable}
         self.questions.append(list(rows))
 
         squared_norm = 0.0
         for layer, solver in self.solvers.items():
             keys, residuals = equations(layer)
-            solver.lift(rows)  # or the answers that these facts replace would hold them off
+            solver.unprotect(rows)  # or the answers that these facts replace would hold them off
             change = solver.solve(keys, residuals)
             self.changes.add(self.model.architecture.name(layer), change)
             self.keys[layer].append(keys[list(rows.values())].cpu())
@@ -63,14 +62,14 @@ class LeastSquares(Part):
             squared_norm += change.squared_norm()
         return squared_norm**0.5
 
-    def spare(self, layer: int, keys: Tensor) -> None:
+    def protect_keys(self, layer: int, keys: Tensor) -> None:
         """Make the coming write and all later ones leave the outputs for these keys as they are."""
-        self.spared[f"spared.{layer}.{len(self.questions)}"] = keys
-        self.solvers[layer].spare(keys)
+        self.other_keys[f"spared.{layer}.{len(self.questions)}"] = keys
+        self.solvers[layer].protect_keys(keys)
 
-    def _protect(self, solver: Solver, change: Change, liftable: dict[str, Tensor]) -> None:
-        if liftable:
-            solver.hold(liftable)
+    def _protect(self, solver: Solver, change: Change, revisable: dict[str, Tensor]) -> None:
+        if revisable:
+            solver.protect_revisable(revisable)
         elif self.protect:
             solver.protect(change)
 
@@ -78,11 +77,11 @@ class LeastSquares(Part):
         # Each write's facts that may yet be replaced, by their questions, and their keys.
         self.questions: list[list[str]] = []
         self.keys: dict[int, list[Tensor]] = {layer: [] for layer in self.layers}
-        self.spared: dict[str, Tensor] = {}  # keys, by their layer and the write that they came before
+        self.other_keys: dict[str, Tensor] = {}  # of `protect_keys`, by their layer and the write that came next
 
     def save(self) -> Saved:
         keys = {f"keys.{layer}": torch.cat(own) for layer, own in self.keys.items() if any(self.questions)}
-        saved = self.changes.save() | Saved(keys | self.spared, {"questions": self.questions})
+        saved = self.changes.save() | Saved(keys | self.other_keys, {"questions": self.questions})
         self._forget_unsaved()
         return saved
 
@@ -92,9 +91,9 @@ class LeastSquares(Part):
             keys = iter(saved.tensors.get(f"keys.{layer}", ()))
             writes = zip(changes[self.model.architecture.name(layer)], saved.notes["questions"], strict=True)
             for number, (change, questions) in enumerate(writes):
-                if (spared := saved.tensors.get(f"spared.{layer}.{number}")) is not None:
-                    solver.spare(spared)
-                solver.lift(questions)
+                if (other_keys := saved.tensors.get(f"spared.{layer}.{number}")) is not None:
+                    solver.protect_keys(other_keys)
+                solver.unprotect(questions)
                 self._protect(solver, change, {question: next(keys) for question in questions})
 
     def reset(self) -> None:

@@ -9,7 +9,7 @@ With L Lᵀ = I + KᵀAK, it is leftᵀ right for
     left = L⁻¹ Rᵀ        right = L⁻¹ KᵀA
 
 and protecting K from later writes is A ← A − rightᵀ right. So the two thin factors are all that a run needs to store,
-unless a fact may be replaced. Lifting the protection of its key takes the key itself: A ← A + AK (I − KᵀAK)⁻¹ KᵀA.
+unless a fact may be replaced. Unprotecting its key takes the key itself: A ← A + AK (I − KᵀAK)⁻¹ KᵀA.
 """
 
 from collections.abc import Iterable, Mapping
@@ -52,30 +52,30 @@ class Solver:
         self.inverse = inverse  # A in float64, before the recent changes; updated in place, as it can take gigabytes
         self.folded = False
         self.recent = inverse.new_zeros(0, len(inverse))  # their right factors
-        self.liftable: dict[str, Tensor] = {}  # protected keys, on the CPU
+        self.revisable: dict[str, Tensor] = {}  # the keys that can be unprotected, on the CPU
 
     def solve(self, keys: Tensor, residuals: Tensor) -> Change:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
         return solve(keys.double(), self._weighted(keys.double()), residuals)
 
     def protect(self, change: Change) -> None:
-        """Make later writes spare the keys of this one."""
+        """Make later writes leave the outputs for the keys of this one as they are."""
         self._narrow(change.right.double())
 
-    def hold(self, named: Mapping[str, Tensor]) -> None:
-        """`protect`, for keys that may be lifted. From the keys, since lifting would magnify the factor's rounding."""
-        self.liftable |= named
-        self.spare(torch.stack(list(named.values())))
-
-    def spare(self, keys: Tensor) -> None:
-        """Make later writes spare these keys: (n, d_in)."""
+    def protect_keys(self, keys: Tensor) -> None:
+        """Likewise for any keys: (n, d_in)."""
         self._narrow(self._root(keys, +1))
 
-    def lift(self, names: Iterable[str]) -> None:
+    def protect_revisable(self, named: Mapping[str, Tensor]) -> None:
+        """Likewise, until `unprotect`. From the keys, since unprotecting would magnify a factor's rounding."""
+        self.revisable |= named
+        self.protect_keys(torch.stack(list(named.values())))
+
+    def unprotect(self, names: Iterable[str]) -> None:
         """Make later writes go as if the keys of these names, if there are any, had never been protected."""
-        if found := [self.liftable.pop(name) for name in names if name in self.liftable]:
+        if found := [self.revisable.pop(name) for name in names if name in self.revisable]:
             root = self._root(torch.stack(found), -1)
-            self.inverse.addmm_(root.T, root)  # keeps A symmetric: each lift would multiply any asymmetry
+            self.inverse.addmm_(root.T, root)  # keeps A symmetric: each call would multiply any asymmetry
             self.folded = True
 
     def _narrow(self, right: Tensor) -> None:

@@ -58,7 +58,6 @@ class Rome(LocateThenEdit[Settings]):
         [self.layer] = self.settings.edited_layers
         self.contexts = Contexts(self.model, self.settings, self.seed, short_and_long_prefixes)
         self.search = AdamSearch(self.model, self.settings, scale=self._mlp_norms)
-        self.write = self._rank_one
         self.changes = LowRank(self.model.weights)
 
     def prepare(self) -> None:
@@ -75,7 +74,7 @@ class Rome(LocateThenEdit[Settings]):
         details = {name: fmean(outcome.details[name] for outcome in outcomes) for name in outcomes[0].details}
         return Outcome(together.squared_norm() ** 0.5, details)
 
-    def _rank_one(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
+    def write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
         [fact], [target] = facts, targets
         keys = self.model.last_keys(self.layer, fact.subjects)
         bare, mean = keys[0], keys.mean(0)

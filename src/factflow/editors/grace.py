@@ -97,9 +97,8 @@ class Grace(Editor[Settings]):
 
     def save(self) -> Saved:
         book = self.book.save()
-        return Saved(
-            book.tensors | {"values": torch.stack([self.values[ball] for ball in book.notes["balls"]])}, book.notes
-        )
+        values = torch.stack([self.values[ball] for ball in book.notes["balls"]])
+        return book | Saved({"values": values}, {})
 
     def restore(self, saved: Saved) -> None:
         self.book.restore(saved)

@@ -89,7 +89,7 @@ class Index:
     def save(self) -> Saved:
         book, first, self.saved = self.book.save(), self.saved, len(self.keys)
         notes = {"blocks": self.blocks[first:], "members": [self.members[n] for n in range(len(self.book))]}
-        return Saved(book.tensors | {"keys": torch.stack(self.keys[first:])}, book.notes | notes)
+        return book | Saved({"keys": torch.stack(self.keys[first:])}, notes)
 
     def restore(self, saved: Saved) -> None:
         self.book.restore(saved)
@@ -175,7 +175,7 @@ class Melo(Editor[Settings]):
 
     def save(self) -> Saved:
         index, first, self.saved = self.index.save(), self.saved, self.count
-        return Saved(index.tensors | {key: value[first:] for key, value in self.blocks.items()}, index.notes)
+        return index | Saved({key: value[first:] for key, value in self.blocks.items()}, {})
 
     def restore(self, saved: Saved) -> None:
         self.index.restore(saved)

@@ -18,6 +18,7 @@ from factflow.common.errors import FactflowError
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Outcome, Saved
+from factflow.editors.parts.codebook import nearest
 from factflow.editors.settings import Need, SentenceEncoder, SmallModel, TrainedSettings, bounded
 from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
 from factflow.models.base import answer_losses, answered
@@ -29,7 +30,6 @@ from factflow.models.tokens import Example, TooLong
 from factflow.training.loop import Metrics
 
 IN_SCOPE_WITHIN = math.log(2)  # the squared distance at which s is one half
-QUERIES = 1024  # retrieved at a time
 
 
 @dataclass(frozen=True)
@@ -135,15 +135,11 @@ class Serac(TrainedEditor[Settings, ScopeAndSmallModel]):
     def _route(self, prompts: Sequence[list[int]], rooms: Sequence[int]) -> list[Routed]:
         encoder, (vectors, prefixes) = self.network.encoder, zip(*self.memory.values(), strict=True)
         queries = [self.model.tokens.text_of(prompt).strip() for prompt in prompts]
-        distinct, keys = list(dict.fromkeys(queries)), torch.stack(vectors).double()
-        nearest = [
-            torch.cdist(chunk.double(), keys).min(1)
-            for chunk in encoder.in_batches(encoder.first_states, distinct).split(QUERIES)
-        ]
-        distances, entries = (torch.cat(side).tolist() for side in zip(*nearest, strict=True))
+        distinct = list(dict.fromkeys(queries))
+        matches = nearest(encoder.in_batches(encoder.first_states, distinct), torch.stack(vectors))
         found = {
             query: prefixes[entry]
-            for query, distance, entry in zip(distinct, distances, entries, strict=True)
+            for query, (entry, distance) in zip(distinct, matches, strict=True)
             if distance**2 < IN_SCOPE_WITHIN
         }
         shortfall = max(self.model.shape.context - self.network.small.shape.context, 0)

@@ -1,5 +1,7 @@
 """Balls around the keys of edited prompts, by which GRACE and MELO know a prompt again."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,14 @@ SAME_KEY = 1e-4  # as a share of its length. Packing beside other prompts change
 MARGIN = 0.03  # likewise, around a key that joins a ball: running the model in bfloat16 moves it nearly that far
 GAP = 1e-5
 QUERIES = 1024  # at a time
+
+
+def nearest(queries: Tensor, keys: Tensor) -> Iterator[tuple[int, float]]:
+    """For each query, the number of the nearest key, and its distance."""
+    keys = keys.double()  # distances by way of products lose half their digits
+    for chunk in queries.double().split(QUERIES):
+        distances, numbers = torch.cdist(chunk, keys).min(dim=1)
+        yield from zip(numbers.tolist(), distances.tolist(), strict=True)
 
 
 class Codebook:
@@ -29,12 +39,7 @@ class Codebook:
 
     def find(self, queries: Tensor) -> list[int | None]:
         """For each query, the ball with the nearest centre, if that ball holds it."""
-        # In float64, since distances by way of products lose half their digits.
-        centres = self.centres.double()
-        found: list[tuple[int, float]] = []
-        for chunk in queries.double().split(QUERIES):
-            distances, nearest = torch.cdist(chunk, centres).min(dim=1)
-            found += zip(nearest.tolist(), distances.tolist(), strict=True)
+        found = nearest(queries, self.centres)
         return [ball if distance <= self.radii[ball] + GAP / 2 else None for ball, distance in found]
 
     def insert(self, key: Tensor, target: str, radius: float) -> tuple[int, int | None]:
@@ -60,10 +65,8 @@ class Codebook:
         """`balls` are those that took a key since the last save, and `centres` are theirs."""
         balls, self._unsaved = sorted(self._unsaved), set()
         notes = {"balls": balls, "targets": [self.targets[ball] for ball in balls]}
-        return Saved(
-            {"centres": self.centres[balls], "radii": torch.tensor(self.radii, dtype=torch.float64, device="cpu")},
-            notes,
-        )
+        radii = torch.tensor(self.radii, dtype=torch.float64, device="cpu")
+        return Saved({"centres": self.centres[balls], "radii": radii}, notes)
 
     def restore(self, saved: Saved) -> None:
         for ball, centre, target in zip(

@@ -90,8 +90,7 @@ def judge(text: str, target: str) -> tuple[bool, bool]:
     if not (match := re.match(re.escape(target), text, re.IGNORECASE)):
         return False, False
     rest = text[match.end() :]
-    if WORD_GOES_ON.match(rest) or (
-        rest and unicodedata.category(rest[0]).startswith("M")
-    ):  # a mark on its last letter
+    has_mark = rest and unicodedata.category(rest[0]).startswith("M")  # on its last letter
+    if WORD_GOES_ON.match(rest) or has_mark:
         return False, False
     return True, bool(SENTENCE_ENDS.match(rest))

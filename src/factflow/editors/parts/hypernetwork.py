@@ -77,10 +77,10 @@ def write_with(
             changes.add(f"{name}.weight", change)
             totals[name] = totals.get(name, 0) + change
         progress(loop / loops)
-        scores = model.score(list(waiting.values())) if loop < loops else []
-        if not (
-            waiting := {each: waiting[each] for each, score in zip(waiting, scores, strict=False) if not score.correct}
-        ):
+        if loop < loops:
+            scores = model.score(list(waiting.values()))
+            waiting = {each: waiting[each] for each, score in zip(waiting, scores, strict=True) if not score.correct}
+        if not waiting:
             break
     return Outcome(norm(list(totals.values())), {"loss": losses[0], "steps": len(losses)})
 

@@ -51,14 +51,12 @@ def fine_tune(
     optimizer = OPTIMIZERS[settings.optimizer](changes.values(), lr=settings.learning_rate)
     with adding(terms):
         for epoch in range(1, settings.steps + 1):
-            order = (
-                torch.randperm(len(examples), generator=shuffle(epoch), device="cpu")
-                if shuffle
-                else range(len(examples))
-            )
+            ordered = examples
+            if shuffle:
+                ordered = [examples[n] for n in torch.randperm(len(examples), generator=shuffle(epoch), device="cpu")]
             seen = BatchResult()
             for first in range(0, len(examples), settings.mini_batch):
-                batch = [examples[number] for number in order[first : first + settings.mini_batch]]
+                batch = ordered[first : first + settings.mini_batch]
                 seen += (result := objective.backward(list(changes.values()), dict.fromkeys(batch, 1 / len(batch))))
                 if not learnt(result):
                     optimizer.step()

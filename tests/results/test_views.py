@@ -125,3 +125,51 @@ def test_retention_goes_by_the_edits_since_a_facts_round():
     found = records.all("SELECT youngest, oldest, facts, efficacy, immediate_success FROM retention ORDER BY 1")
     assert found == [(0, 0, 1, 100, 100), (1, 1, 2, 50, 50), (3, 3, 2, 50, 100)]
     assert records.one("value", "figures", "measure = 'immediate_success'") == (80,)
+
+
+PLAIN_DIFFERENCES = """
+SELECT
+    one.*, other.experiment AS other_experiment, other.model AS other_model, other.editor AS other_editor,
+    other.seed AS other_seed, other.run_id AS other_run_id, measure,
+    any_value(ours.value - theirs.value) FILTER (resample = 0) AS difference,
+    quantile_disc(ours.value - theirs.value, 0.025) FILTER (resample > 0) AS low,
+    quantile_disc(ours.value - theirs.value, 0.975) FILTER (resample > 0) AS high,
+    other.dataset AS other_dataset
+FROM replicates AS ours
+JOIN replicates AS theirs USING (edits, measure, resample)
+JOIN entries AS one ON (one.run_id, one.edits) = (ours.run_id, ours.edits)
+JOIN entries AS other ON (other.run_id, other.edits) = (theirs.run_id, theirs.edits)
+WHERE ours.run_id <> theirs.run_id
+GROUP BY ALL
+"""
+
+
+def test_differences_are_those_of_a_plain_join_on_each_resample():
+    records = Records()
+    values = {
+        "base": "noise",
+        "run": "round(5 * noise)",
+        "some NaN": "CASE WHEN noise < 0.01 THEN 'nan'::DOUBLE ELSE noise END",
+        "all NaN": "'nan'::DOUBLE",
+        "overflowed": "CASE WHEN noise < 0.1 THEN 'inf'::DOUBLE ELSE noise END",
+        "some NULL": "CASE WHEN noise < 0.9 THEN noise END",
+    }
+    kept = {"holes": "noise < 0.7", "no first": "resample <> 1", "no last": "resample < 990", "bare": "false"}
+    for run in list(values | kept)[2:]:
+        records.add_run(run, run)
+    records.all("INSERT INTO experiments SELECT * REPLACE ('again' AS experiment) FROM experiments WHERE place < 3")
+    for table in ("points", "items"):
+        records.all(f"INSERT INTO {table} SELECT * REPLACE (1 AS edits) FROM {table} WHERE run_id <> 'run'")
+    for run in values | kept:
+        records.all(f"""
+            INSERT INTO replicates
+            SELECT run_id, edits, measure, resample, {values.get(run, "noise")}
+            FROM points, (VALUES ('efficacy'), ('score')) AS each (measure), range(1001) AS drawn (resample),
+                LATERAL (SELECT hash(concat(run_id, edits, measure, resample)) / 2 ** 64 AS noise)
+            WHERE run_id = '{run}' AND (resample = 0 OR {kept.get(run, "true")})
+            ORDER BY noise
+        """)
+    assert records.all("DESCRIBE FROM differences") == records.all(f"DESCRIBE {PLAIN_DIFFERENCES}")
+    found, expected = (records.all(f"FROM {each} ORDER BY ALL") for each in ("differences", f"({PLAIN_DIFFERENCES})"))
+    assert len(found) > 500
+    assert list(map(repr, found)) == list(map(repr, expected))  # as text, since no NaN equals another

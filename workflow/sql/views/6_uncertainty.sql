@@ -51,25 +51,47 @@ asked AS (
     FROM tasks, (VALUES ('abilities'), ('deterioration')) AS each (overall)
     GROUP BY run_id, edits, overall
 ),
+-- One list for each figure, so that a pair of runs is one row, and not a row for each resample.
+listed AS (
+    SELECT
+        run_id, edits, measure, any_value(value) FILTER (resample = 0) AS point, max(resample) AS last,
+        list(resample ORDER BY resample) FILTER (resample > 0) AS resamples,
+        list(value ORDER BY resample) FILTER (resample > 0) AS found
+    FROM replicates
+    GROUP BY ALL
+),
 sampled AS (
     SELECT
-        replicates.*, concat(facts, CASE measure WHEN 'perplexity' THEN passages ELSE questions END) AS sample
-    FROM replicates JOIN items USING (run_id, edits) LEFT JOIN asked USING (run_id, edits, measure)
+        run_id, edits, measure, point,
+        -- A resample that drew none of a figure's items has no value. A NULL in its place keeps two lists in step.
+        CASE len(found)
+            WHEN last THEN found ELSE [found[list_position(resamples, n)] FOR n IN range(1, last + 1)]
+        END AS drawn,
+        concat(facts, CASE measure WHEN 'perplexity' THEN passages ELSE questions END) AS sample
+    FROM listed JOIN items USING (run_id, edits) LEFT JOIN asked USING (run_id, edits, measure)
+),
+pairs AS (  -- DISTINCT also spreads them over the threads
+    SELECT DISTINCT
+        one.*, other.experiment AS other_experiment, other.model AS other_model, other.editor AS other_editor,
+        other.seed AS other_seed, other.run_id AS other_run_id, ours.measure, ours.point - theirs.point AS difference,
+        other.dataset AS other_dataset
+    FROM entries AS one
+    JOIN sampled AS ours USING (run_id, edits)
+    JOIN sampled AS theirs
+        ON theirs.sample = ours.sample AND theirs.edits = ours.edits AND theirs.measure = ours.measure
+        AND theirs.run_id <> ours.run_id
+    JOIN entries AS other ON other.run_id = theirs.run_id AND other.edits = theirs.edits
+),
+bounded AS (
+    SELECT pairs.*, list_aggregate(
+        [ours.drawn[n] - theirs.drawn[n] FOR n IN range(1, len(ours.drawn) + 1)], 'quantile_disc', [0.025, 0.975]
+    ) AS ends
+    FROM pairs  -- LEFT fixes the order of the joins. Another order would store a list for each pair
+    LEFT JOIN sampled AS ours USING (run_id, edits, measure)
+    LEFT JOIN sampled AS theirs
+        ON theirs.run_id = other_run_id AND theirs.edits = pairs.edits AND theirs.measure = pairs.measure
 )
-SELECT
-    one.*, other.experiment AS other_experiment, other.model AS other_model, other.editor AS other_editor,
-    other.seed AS other_seed, other.run_id AS other_run_id, ours.measure,
-    any_value(ours.value - theirs.value) FILTER (ours.resample = 0) AS difference,
-    quantile_disc(ours.value - theirs.value, 0.025) FILTER (ours.resample > 0) AS low,
-    quantile_disc(ours.value - theirs.value, 0.975) FILTER (ours.resample > 0) AS high,
-    other.dataset AS other_dataset
-FROM entries AS one
-JOIN sampled AS ours ON (ours.run_id, ours.edits) = (one.run_id, one.edits)
-JOIN sampled AS theirs
-    ON (theirs.sample, theirs.edits, theirs.measure, theirs.resample) = (ours.sample, ours.edits, ours.measure, ours.resample)
-    AND theirs.run_id <> ours.run_id
-JOIN entries AS other ON (other.run_id, other.edits) = (theirs.run_id, theirs.edits)
-GROUP BY ALL;
+SELECT * EXCLUDE (ends, other_dataset), ends[1] AS low, ends[2] AS high, other_dataset FROM bounded;
 
 -- `sd`, `least` and `most` are over the seeds. `low` and `high` are the interval of their mean, over the items.
 CREATE VIEW seed_summary AS

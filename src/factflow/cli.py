@@ -17,6 +17,7 @@ from factflow.common.locations import snakemake, workflow_root
 from factflow.data.dataset import listed
 from factflow.export.destination import Destination
 from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
+from factflow.pipeline.schema import SCHEMA_FILE, schema_text
 from factflow.results import cleaning
 from factflow.results.lookup import find_run
 from factflow.results.query import query
@@ -85,7 +86,7 @@ def edit(
 
 @app.command()
 def init() -> None:
-    """Write a commented config.yaml and a few facts into this folder."""
+    """Write a commented config.yaml, its schema and a few facts into this folder."""
     starters = sorted((workflow_root() / "workflow" / "starter").iterdir())
     if Path("config.yaml").exists():
         raise FactflowError("this folder has a config.yaml already. Rename it, or go to another folder.")
@@ -94,6 +95,11 @@ def init() -> None:
             print(f"Kept your {starter.name}")
         else:
             print(f"Wrote {shutil.copyfile(starter, starter.name)}")
+    if SCHEMA_FILE.exists():
+        print(f"Kept your {SCHEMA_FILE}")
+    else:
+        SCHEMA_FILE.write_text(schema_text())
+        print(f"Wrote {SCHEMA_FILE}")
     print("Next: factflow run")
 
 
@@ -209,3 +215,9 @@ def clean(
         typer.confirm("Remove them?", abort=True)
     cleaning.remove(folder, going, files)
     print(f"Removed. Runs: {len(going)}, files: {len(files)}.")
+
+
+@app.command()
+def schema() -> None:
+    """Print a JSON schema of the config, with which a text editor completes and checks it."""
+    print(schema_text(), end="")

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=config.schema.json
 # `factflow run` does what is missing of these experiments. Paths are relative to this folder.
 results: results  # for the edits, the database and report.html
 device: auto  # or cpu, or cuda

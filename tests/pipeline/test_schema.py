@@ -23,7 +23,7 @@ SHIPPED = [CHECKOUT / "config.yaml", CHECKOUT / "workflow/starter/config.yaml"]
 SHIPPED += sorted((CHECKOUT / "workflow/experiments").rglob("*.yaml"))
 RIGHT = [
     "name: 2024",
-    "datasets: [zsre, a.csv, {path: a.csv}, {name: mine, path: a}, {name: counterfact, path: null}]",
+    "datasets: [zsre, a.csv, {path: b.csv}, {name: mine, path: a}, {name: counterfact, path: null}]",
     "datasets: [{path: a.csv, format: table, back_translation: [there, {model: back, prefix: x}]}]",
     "abilities: {tasks: [rte, {name: mmlu, path: a.jsonl}]}",
     "fine_tune: {train: a.csv, learning_rate: 3e-5}",

@@ -24,6 +24,7 @@ rule report:
         database=flow.after("database"),
     output:
         report(flow.results / "report.html", category="Results"),
+        touch(flow.marker("report", "report")),
     log:
         flow.log.format(job="report"),
     resources:

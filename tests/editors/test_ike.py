@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import records
@@ -151,7 +152,7 @@ def planned(tmp_path, monkeypatch):
 
 def test_training_facts_hold_nothing_of_those_under_test(planned):
     plan, recipe = planned(3, train={"path": "cf.json", "edits": 7})
-    kept = read_facts(plan.results / recipe.statistics[0]).values()
+    kept = read_facts(Path("results") / recipe.statistics[0]).values()
     assert [fact.id for fact in kept] == [3, 4, 5, 6]
     neighbours = [probe.prompt for fact in kept for probe in fact.probes if probe.kind == "neighbor"]
     assert neighbours == [f"Only {number} knows" for number in range(3, 7)]

@@ -12,7 +12,6 @@ from project import DIPEDIT, MEMIT, Project
 from factflow.common.errors import FactflowError
 from factflow.pipeline.config import read_config, results_folder
 from factflow.pipeline.planning.plan import make_plan
-from factflow.pipeline.workflow import Workflow
 from factflow.results.database import gather
 from factflow.results.lookup import find_run
 from factflow.storage.locks import take_over
@@ -37,8 +36,7 @@ def test_a_folder_with_anothers_files_is_refused_and_left_alone(project, name):
     theirs.write_text("{}")
     with pytest.raises(FactflowError, match="is no results folder of factflow's: it holds"):
         project.call("edit", "base", "facts.csv", "--out", "out", "--results", "theirs")
-    with chdir(project.folder), pytest.raises(SystemExit, match="is no results folder"):
-        Workflow({"results": "theirs"}, dry=True)
+    assert "is no results folder" in project.run("--results", "theirs", succeeds=False).output
     with pytest.raises(FactflowError, match="is no results folder"):
         project.call("clean", "--yes", "--results", "theirs")
     assert [path for path in (project.folder / "theirs").rglob("*") if path.is_file()] == [theirs]
@@ -97,7 +95,7 @@ def rerun(project, failing):
     """As the workflow ends when the jobs of these editors fail."""
     with chdir(project.folder):
         plan = make_plan(read_config({}))
-    if jobs := [job for job in plan.jobs[:-1] if not any(label in job.title for label in failing)]:
+    if jobs := [job for job in plan.jobs[:-2] if not any(label in job.title for label in failing)]:
         project.run_here(jobs)
     gather(project.results, plan.experiments, plan.runs)
     return project.sql("SELECT experiment, editor, edits FROM leaderboard")

@@ -168,7 +168,7 @@ def test_only_the_steps_that_compute_ask_for_a_gpu(two_gpus, tmp_path, monkeypat
         assert {job.step for job in jobs if job.resources.gpu} == wanted
 
     project.configure(editors=[], edits=3)
-    assert re.search(r"Provided resources: .*gpu\W.*\b2\b", project.run().output)
+    assert re.search(r"Provided resources: .*gpu\W.*\b2\b", project.run("--verbose").output)
 
 
 def test_a_larger_model_asks_for_more():

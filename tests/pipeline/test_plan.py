@@ -177,9 +177,9 @@ def test_planning_imports_no_torch(project):
     needed["serac"] = train | {"encoder": "encoder", "small_model": "base"}
     editors = [{"name": name} | needed.get(name, {}) for name in EDITORS]
     project.configure(editors=editors, evaluations=[name for name in EVALUATIONS if name != "abilities"])
-    program = "import sys, factflow.cli, factflow.pipeline.workflow as w\nassert w.Workflow({}).targets()"
-    program += "\nprint(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    program = "import atexit, sys, factflow.cli\natexit.register(lambda: print(*sys.modules))\nfactflow.cli.main()"
+    modules = subprocess.check_output([sys.executable, "-c", program, "run", "--dry-run"], text=True).split()
+    assert {"train", "edit", "factflow.pipeline.workflow"} <= set(modules)
     assert not {"torch", "transformers"} & set(modules)
 
 

@@ -182,7 +182,7 @@ def test_a_trained_editor_is_shared_and_trained_again_only_for_what_it_depends_o
     assert len(list(project.results.glob("trained/*"))) == 2
 
     def again(**changes):
-        return {job.step for job in plan(project, FEVER | changes).jobs} - {"database", "evaluate"}
+        return {job.step for job in plan(project, FEVER | changes).jobs} - {"database", "report", "evaluate"}
 
     assert again() == set()
     assert again(edits=6) == {"edit_independently"}

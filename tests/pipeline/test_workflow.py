@@ -106,7 +106,7 @@ def test_a_run_ends_with_its_leaderboard_and_keeps_logs(finished):
     assert last_row.startswith(HOSTILE)
     assert not (finished.folder / "pwned").exists()
     logs = list((finished.results / "logs").glob("*.log"))
-    assert len(logs) == len(finished.outcome.jobs)
+    assert len(logs) == len(list((finished.results / "logs").glob("*.json"))) > len(finished.outcome.jobs)
     assert all("done in" in log.read_text() for log in logs)
 
 

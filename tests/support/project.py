@@ -63,6 +63,10 @@ class Outcome:
     def steps(self):
         return sorted(job["step"] for job in self.jobs)
 
+    def evaluated(self):
+        measurements = (each for job in self.jobs for each in job["arguments"].get("measurements", []))
+        return sorted(each["evaluation"].rpartition(".")[2] for each in measurements)
+
     def edited(self):
         """(editor's class, start, end) of each editing job."""
         jobs = [job["arguments"] for job in self.jobs if job["step"].startswith("edit")]

@@ -43,7 +43,7 @@ def without_preamble(record: logging.LogRecord) -> bool:
     return not re.match("Assuming unrestricted|Building DAG", record.getMessage())
 
 
-class Display(logging.Handler):
+class RunDisplay(logging.Handler):
     """Learns from Snakemake's log which jobs start and end, and from their own logs how far they are."""
 
     def __init__(self, log_of: Callable[[str], Path], quiet: bool) -> None:

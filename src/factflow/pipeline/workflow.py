@@ -18,10 +18,10 @@ import duckdb
 import psutil
 from pydantic import TypeAdapter
 
-from factflow.common.errors import FactflowError, say, visible
+from factflow.common.errors import FactflowError, say
 from factflow.pipeline.code import Code
 from factflow.pipeline.config import RESULTS_VARIABLE, read_config, results_folder
-from factflow.pipeline.display import QUIET, STAGES, Display
+from factflow.pipeline.display import QUIET, STAGES, RunDisplay
 from factflow.pipeline.gpus import find_gpus
 from factflow.pipeline.job import Job
 from factflow.pipeline.lengths import check_jobs
@@ -49,7 +49,7 @@ class Workflow:
         self.snakemake, self.checkpoints = snakemake, checkpoints
         self.jobs: dict[str, Job] = {}  # by name
         self.makers: dict[str, Job] = {}  # by output
-        self.display: Display | None = None
+        self.display: RunDisplay | None = None
         self.warm_start: WarmStart | None = None
         self.plan: Plan | None = None
         if results := os.environ.get(RESULTS_VARIABLE):
@@ -101,7 +101,8 @@ class Workflow:
         if self.config is None:
             return JOB.validate_json(self._file(name, ".json").read_bytes())
         if name not in self.jobs:
-            self.targets(wildcards)  # its rule was named on the command line
+            self.targets(wildcards)  # the report was asked for by name
+            self.snakemake.dag.forcefiles.add(str(self.results / REPORT))  # or an old one would do
         return self.jobs[name]
 
     def _file(self, name: str, suffix: str = ".log") -> Path:
@@ -115,7 +116,8 @@ class Workflow:
                 self.checkpoints.fetch_model.get(job="fetch_model")  # raises, until that job has run
             self.plan = self.plan or self._make_plan()
         segments = [self.marker(job.rule, job.name) for job in self.plan.jobs if job.step == "edit"]
-        return [*segments[CHAIN_LINKS::CHAIN_LINKS], str(self.results / (REPORT if self.plan.jobs else DATABASE))]
+        last = self.marker("report", "report") if self.plan.jobs else str(self.results / DATABASE)
+        return [*segments[CHAIN_LINKS::CHAIN_LINKS], last]
 
     @cached_property
     def _waits_for_sources(self) -> bool:
@@ -125,7 +127,7 @@ class Workflow:
         if self._executes:
             take_over(self.results)  # until this process ends
             delete(self.results / MARKERS)
-            self.display = Display(self._file, QUIET in os.environ)
+            self.display = RunDisplay(self._file, QUIET in os.environ)
             atexit.register(self._finish)  # `onsuccess` is skipped in a module, and when there is nothing to do
         jobs, name = preparation(self.config, anew="prepare_facts" in self._forced)
         if Sources(self.results, Code(), read_only=True).has_prepared(name) and self._forced.isdisjoint(PREPARING):
@@ -215,4 +217,5 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (FactflowError, OSError) as error:
-        sys.exit(visible(f"Error: {error}", kept="\n"))
+        say(f"Error: {error}", aside=True)
+        sys.exit(1)

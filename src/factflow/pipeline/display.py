@@ -86,7 +86,7 @@ class RunDisplay(logging.Handler):
                 say(self._line(job.step))
         elif event == "job_error" and (job := self.running.pop(fields["jobid"], None)):
             self.failed[job.name] = fields.get("rule_msg") or "It may have been killed for lack of memory."
-        elif record.levelno >= logging.ERROR:
+        elif record.levelno >= logging.ERROR and "At least one job" not in record.getMessage():
             self.errors.append(record.getMessage())
 
     def stop(self) -> None:

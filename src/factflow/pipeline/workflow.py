@@ -100,9 +100,9 @@ class Workflow:
         name = wildcards.get("job", "report")
         if self.config is None:
             return JOB.validate_json(self._file(name, ".json").read_bytes())
-        if name not in self.jobs:
-            self.targets(wildcards)  # the report was asked for by name
+        if name not in self.jobs:  # the report was asked for by name
             self.snakemake.dag.forcefiles.add(str(self.results / REPORT))  # or an old one would do
+            self.targets(wildcards)
         return self.jobs[name]
 
     def _file(self, name: str, suffix: str = ".log") -> Path:

@@ -14,12 +14,16 @@ PARTS = {  # imported only when asked for, since `shapes` must run without the w
     "speed": ("gpt2", "run"),
     "generation": ("gpt2", "generation"),
     "overhead": ("workflow", "overhead"),
+    "starts": ("overhead", "starts"),
+    "runs": ("overhead", "many_runs"),
+    "facts": ("overhead", "many_facts"),
+    "differences": ("views", "differences"),
     "flatness": ("workflow", "flatness"),
     "shapes": ("shapes", "run"),
 }
 
 parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--parts", nargs="+", choices=PARTS, default=["speed", "generation", "overhead", "flatness"])
+parser.add_argument("--parts", nargs="+", choices=PARTS, default=[part for part in PARTS if part != "shapes"])
 parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
 parser.add_argument("--counterfact", type=Path, help="multi_counterfact.json, gzipped or not")
 parser.add_argument("--corpus", type=Path, help="a text file of 41,000 tokens or more")

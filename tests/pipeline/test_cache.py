@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
+import golden
 import pytest
 import tiny
-from project import DIPEDIT, MEMIT, Project, copy_checkout, same_weights
+from project import CHECKOUT, DIPEDIT, MEMIT, Project, copy_checkout, same_weights
 
 BOTH = ("DipEdit", "Memit")
 
@@ -56,11 +59,25 @@ def test_moving_the_results_reruns_nothing(project):
     assert project.records("memit", 7) == expected
 
 
-def test_comments_rerun_nothing(project, source):
+def test_words_and_other_editors_rerun_nothing_and_the_report_only_itself(project, source):
     replace_in(source / "editors/parts/search.py", '"""The papers', '# A remark.\n"""Another search')
+    replace_in(source / "editors/parts/solver.py", "has no finite solution", "cannot be solved")
+    replace_in(source / "common/errors.py", "Did you mean", "Perhaps")
+    replace_in(source / "editors/holdfast.py", "RIDGE = 0.01", "RIDGE = 0.02")
     replace_in(source.parents[1] / "rules/editing.smk", "rule edit:", "# A remark.\nrule edit:")
     replace_in(project.folder / "config.yaml", "precision", "# A remark.\nprecision")
     assert_nothing_to_do(project)
+    replace_in(source.parents[1] / "workflow/report/page.html", "</title>", " anew</title>")
+    assert project.run().steps() == ["database"]
+    assert "anew</title>" in (project.results / "report.html").read_text()
+
+
+def test_a_change_to_shared_arithmetic_fails_a_test(source, tmp_path):
+    replace_in(source / "models/products.py", "return _Product.apply(inputs,", "return _Product.apply(1.001 * inputs,")
+    paths = {"PYTHONPATH": f"{source.parent}:{CHECKOUT / 'tests/support'}"}
+    program = "import golden; print(golden.shared_code()['code'])"
+    changed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | paths, text=True)
+    assert changed.strip() != golden.shared_code()["code"]
 
 
 def test_renaming_the_model_computes_nothing(project):
@@ -96,8 +113,12 @@ def test_a_change_to_one_editors_code_reruns_that_editor(project, source):
 
 def test_an_added_evaluation_reruns_no_editing(project):
     project.configure(evaluations=["recall", "perplexity"])
-    assert project.run_here().steps() == ["corpus", "database", "evaluate", "evaluate", "evaluate"]
+    assert project.run_here().evaluated() == ["perplexity"] * 3
     assert project.sql("SELECT count(perplexity) FROM leaderboard") == [(3,)]
+    project.configure(evaluations=["recall", "perplexity", "answers", "temperature"])
+    outcome = project.run_here()
+    assert outcome.steps() == ["database", "evaluate", "evaluate", "evaluate"]  # each loads its model once
+    assert outcome.evaluated() == ["answers"] * 3 + ["temperature"] * 3
 
 
 def test_a_changed_paraphrase_is_evaluated_and_not_edited(project):

@@ -97,7 +97,7 @@ def test_after_kills_the_same_command_finishes_with_the_same_weights(finished, w
     for _ in range(3):
         snakemake = start(waiting)
         running_job(snakemake)
-        time.sleep(moments.uniform(0, 7))
+        time.sleep(moments.uniform(0, 4))
         with suppress(ProcessLookupError, psutil.NoSuchProcess):
             KILLS[victim](snakemake)
         snakemake.wait()

@@ -8,17 +8,14 @@ from copy import deepcopy
 from dataclasses import fields
 from functools import cache
 from itertools import cycle, pairwise
-from types import SimpleNamespace
 
 import pytest
 import records
 import tiny
 import torch
-import yaml
 from project import CHECKOUT, EXPERIMENT, Project
 from transformers import AutoConfig, AutoModelForMaskedLM
 
-from factflow.common.definitions import definition
 from factflow.common.errors import FactflowError
 from factflow.editors import dipedit
 from factflow.models import loading
@@ -84,9 +81,9 @@ def write_data(folder, count):
 
 @contextmanager
 def offline(folder, count, model_folder):
-    """With stand-ins for every download. Modules and presets are read once, and not for each job."""
+    """With stand-ins for every download. Modules are read once, and not for each job."""
     write_data(folder, count)
-    code, defined = Code(), cache(definition)
+    code = Code()
     with pytest.MonkeyPatch.context() as patch, chdir(folder):
         patch.setattr("factflow.pipeline.planning.sources._fetch", model_folder)
         patch.setattr(
@@ -95,9 +92,6 @@ def offline(folder, count, model_folder):
         patch.setattr("factflow.data.questions._from_hub", lambda task: [QUESTION])
         patch.setattr("factflow.pipeline.steps.__main__.Code", lambda: code)
         patch.setattr("factflow.pipeline.planning.plan.Code", lambda: code)
-        patch.setattr("factflow.pipeline.planning.plan.definition", defined)
-        patch.setattr(editor_settings, "definition", defined)
-        patch.setattr(editor_settings, "yaml", SimpleNamespace(safe_load=cache(yaml.safe_load)))
         yield patch
 
 

@@ -198,7 +198,7 @@ def package(tmp_path, monkeypatch):
     sources = {
         "__init__": "",
         "top": "from sample import middle\nimport missing\nSIZE = 2\nclass Settings:\n    size = SIZE\nmissing.go()\n",
-        "middle": "def go():\n    from .leaf import RATE\n",
+        "middle": "def go():\n    from .leaf import RATE\n    raise ValueError('no')\n",
         "leaf": "RATE = 1\n",
         "other": "",
     }
@@ -214,6 +214,9 @@ def package(tmp_path, monkeypatch):
     [
         ("leaf", '"""Words."""\n\nRATE = (1)  # more\n', True),
         ("other", "RATE = 2\n", True),
+        ("middle", "def go():\n    from .leaf import RATE\n    raise ValueError(f'not {RATE}')\n", True),
+        ("middle", "def go():\n    from .leaf import RATE\n    raise KeyError('no')\n", False),
+        ("leaf", "RATE = 1.0\n", False),
         ("leaf", "RATE = 2\n", False),
     ],
 )

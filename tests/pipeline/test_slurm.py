@@ -26,11 +26,12 @@ def test_two_editors_run_side_by_side_and_give_the_local_database(tmp_path):
     for project in (local, remote):
         project.configure(editors=EDITORS)
     local.run()
-    done = remote.command(*ON_SLURM)
+    done = remote.command(*ON_SLURM, "--set-resources", "covariance:mem_mb=1234")
     assert done.returncode == 0, done.stdout
 
     jobs = cluster_jobs(remote)
-    assert len(jobs) == len(remote.planned())
+    assert len(jobs) == len(remote.planned()) + 1  # and the report
+    assert [job["MinMemoryNode"] for job in jobs if job["Comment"].startswith("rule_covariance_")] == ["1234M"]
     assert not any("gpu" in job.get("TresPerJob", "") for job in jobs)
     editing = [job for job in jobs if job["Comment"].startswith("rule_edit_")]
     [(one, other)] = combinations(editing, 2)

@@ -1,6 +1,7 @@
 """Seeded values of every editor and evaluation on tiny models.
 
 To record them anew after a change that is meant to move them: python tests/support/golden.py NAME...
+With no names, it accepts a change to the code that all steps share, if that moves none or comes with a new VERSION.
 """
 
 import json
@@ -9,16 +10,22 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 import tiny
 from editors import FOR_EVERY_KIND, ROUNDS, TRAINED, build, labelled, logprobs, sampling
 
 from factflow.common.progress import silent
 from factflow.data.cases import Case, Probe, Question, Request
 from factflow.editors.catalogue import EDITORS
-from factflow.evaluation import abilities, answers, perplexity, recall, temperature, text
+from factflow.evaluation import abilities, answers, catalogue, perplexity, recall, temperature, text
 from factflow.models.loading import load_model
+from factflow.pipeline import code
+from factflow.pipeline.planning.graph import HOMES
+from factflow.storage.store import address
 
 FILE = Path(__file__).with_name("golden.json")
+PINNED = FILE.with_name("shared_code.json")  # what `shared_code` gave when the values were last checked
+CLOSE = {"abs": 5e-3, "rel": 2e-3}  # room for another processor's rounding
 NEWER = Request.of("the velmar  bridge is made of", "salt", "velmar  bridge")
 WORKLOADS = {  # the architecture, and the rounds
     "benchmark": ("gpt2", ROUNDS[:2]),
@@ -79,18 +86,49 @@ def measured(folder, name, prompt_format, adapt=lambda model: model, device="cpu
     return EVALUATIONS[name](adapt(load_model(folder, device, prompt_format=prompt_format)))
 
 
-def record(names):
+def roughly(value):
+    if isinstance(value, list):
+        return list(map(roughly, value))
+    if isinstance(value, dict):
+        return {key: roughly(each) for key, each in value.items()}
+    return pytest.approx(value, **CLOSE) if isinstance(value, float) else value
+
+
+def shared_code():
+    """The version, and a hash of the code that jobs run but that no artifact's name covers."""
+    steps = [f"factflow.pipeline.steps.{step}" for step in HOMES if step != "report"]
+    roots = [*steps, *(path.partition(":")[0] for path in EDITORS.values()), *catalogue.EVALUATIONS.values()]
+    reader = code.Code()
+    own, every = ({m: h for root in roots for m, h in reader.reached(root, shared).items()} for shared in (False, True))
+    return {"version": code.VERSION, "code": address({m: every[m] for m in every.keys() - own.keys()})}
+
+
+def computed(names):
     def load(architecture):
         save = tiny.save_task_model if architecture in tiny.TASK_ARCHITECTURES else tiny.save_model
         return load_model(save(Path(folder) / architecture, architecture), "cpu", "float32")
 
-    values = json.loads(FILE.read_text()) if FILE.exists() else {}
     with tempfile.TemporaryDirectory() as folder:
-        values |= {", ".join(key): edited(load, *key) for key in EDITS if key[0] in names}
+        values = {", ".join(key): edited(load, *key) for key in EDITS if key[0] in names}
         values |= {", ".join(key): measured(folder, *key) for key in MEASUREMENTS if key[0] in names}
-    rounded = json.loads(json.dumps(values), parse_float=lambda number: round(float(number), 4))
-    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(rounded.items()))
+    return json.loads(json.dumps(values), parse_float=lambda number: round(float(number), 4))
+
+
+def record(names):
+    values, pinned, now = json.loads(FILE.read_text()), json.loads(PINNED.read_text()), shared_code()
+    if now["version"] > pinned["version"]:
+        values = computed([*EDITORS, *EVALUATIONS])
+    elif now != pinned:
+        found = computed([*EDITORS, *EVALUATIONS])
+        if moved := [key for key in found if key in values and found[key] != roughly(values[key])]:
+            sys.exit(
+                f"The shared code has changed, and these values have moved: {'; '.join(moved)}. Raise VERSION in "
+                "pipeline/code.py. If an editor's or evaluation's own code moved them, record that change apart."
+            )
+    values |= computed(names)
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(values.items()))
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    PINNED.write_text(json.dumps(now) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Reach a definition in a module without importing the module, and so without importing torch."""
 
 import ast
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 
+@cache
 def definition(module: str, name: str) -> Any:
     """The value of a top-level name, from running only those statements of the module that it rests on.
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -34,19 +35,29 @@ def write_prepared(dataset: Dataset, path: Path) -> None:
     replaced = replacements(dict(enumerate((fact.request for fact in dataset.facts), start=1)))
     about = {"is_task": dataset.is_task, "paraphrased": any(fact.paraphrases for fact in dataset.facts)}
     header = metadata(measures=measures, notices=dataset.notices, replaced=list(replaced.items()), **about)
-    schema = pyarrow.schema(dict.fromkeys(["fact", "request_hash", "fact_hash"], pyarrow.string()), header)
+    texts = dict.fromkeys(["fact", "request_hash", "fact_hash"], "string")
+    schema = pyarrow.schema(texts | {"longest": "int64", "bracketed": "bool"}, header)
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for start in range(0, len(dataset.facts), GROUP):
             writer.write(pyarrow.Table.from_pylist(list(map(_row, dataset.facts[start : start + GROUP])), schema))
 
 
-def _row(case: Case) -> dict[str, str]:
+def _row(case: Case) -> dict[str, Any]:
     row = vars(case) | {"request": vars(case.request), "probes": [vars(probe) for probe in case.probes]}
     if further := row.pop("further_requests"):
         row["further_requests"] = list(map(vars, further))
     request_hash = address(*(vars(request) | {"origin": None} for request in case.requests))
     hashed = {key: value for key, value in row.items() if key != "further_requests"} | {"request": request_hash}
-    return {"fact": json.dumps(row), "request_hash": request_hash, "fact_hash": address(hashed)}
+    return {"fact": json.dumps(row), "request_hash": request_hash, "fact_hash": address(hashed)} | _sizes(case)
+
+
+def _sizes(case: Case) -> dict[str, Any]:
+    """What tells, without a tokenizer, that most facts fit a model: at most how many bytes a prompt and answer take."""
+    prompts = [probe.prompt for probe in case.probes]
+    answers = [text for probe in case.probes for text in (probe.new, probe.old, *probe.aliases) if text]
+    longest = sum(max(map(len, map(str.encode, texts)), default=1) for texts in (prompts, answers))
+    everything = "".join(prompts + answers)
+    return {"longest": longest, "bracketed": "<" in everything or "[" in everything}
 
 
 def read_summary(path: Path) -> Summary:
@@ -70,3 +81,10 @@ def read_facts(path: Path, start: int = 0, end: int | None = None) -> dict[int, 
     """The facts after the first `start`, up to `end`, by their position counted from 1."""
     rows = pl.scan_parquet(path, glob=False).slice(start, None if end is None else end - start).collect()["fact"]
     return dict(enumerate(map(TypeAdapter(Case).validate_json, rows), start + 1))
+
+
+def read_long_facts(path: Path, end: int | None, size: int, or_bracketed: bool) -> list[Case]:
+    """Of the facts up to `end`, those that may have a text of more bytes than `size`."""
+    long = (pl.col("longest") > size) | (pl.col("bracketed") & or_bracketed)
+    rows = pl.scan_parquet(path, glob=False).slice(0, end).filter(long).select("fact").collect()["fact"]
+    return list(map(TypeAdapter(Case).validate_json, rows))

@@ -19,7 +19,8 @@ from factflow.pipeline.job import Job
 from factflow.pipeline.job_log import failure_in, progress_in
 
 QUIET = "FACTFLOW_QUIET"  # set to keep Snakemake's own log off the screen
-LINE_SECONDS = 30  # between reports on a long job, where there is no terminal
+LINE_SECONDS = 30  # between reports on the work under way, where there is no terminal
+SHOWN_JOBS = 10
 STAGES = {
     "prepare_facts": "Read the facts",
     "fetch_model": "Get the model",
@@ -113,7 +114,7 @@ class RunDisplay(logging.Handler):
     def _table(self) -> Group:
         stages = [Text(self._line(step), "dim") for step in STAGES if self.done[step] < self.wanted[step]]
         jobs = Table.grid(padding=(0, 2))
-        for job in list(self.running.values())[:10]:
+        for job in list(self.running.values())[:SHOWN_JOBS]:
             share, words = progress_in(self.log_of(job.name)) or (None, "")
             title = Text(job.title, no_wrap=True, overflow="ellipsis")
             jobs.add_row(ProgressBar(None if share is None else 1, share or 0, width=20), Text(words.ljust(18)), title)
@@ -121,6 +122,9 @@ class RunDisplay(logging.Handler):
 
     def _report_in_lines(self) -> None:
         while not self.ended.wait(LINE_SECONDS):
-            for job in list(self.running.values()):
+            jobs = list(self.running.values())
+            for step in dict.fromkeys(job.step for job in jobs):
+                say(self._line(step))
+            for job in jobs[:SHOWN_JOBS]:
                 if found := progress_in(self.log_of(job.name)):
                     say(f"  {job.title}: {found[1]}")

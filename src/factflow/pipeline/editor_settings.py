@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
+from functools import cache
 from typing import Any
 
 import yaml
@@ -34,7 +35,7 @@ def editor_settings(editor: str, given: Mapping[str, Any]) -> EditorSettings:
         given, [each.name for each in fields(kind)], [each.name for each in fields(kind) if each.type in (bool, "bool")]
     )
     try:
-        settings = TypeAdapter(kind).validate_python(given)
+        settings = _validator(editor).validate_python(given)
     except ValidationError as error:
         raise ValueError(" ".join(problems(error))) from error
     for key, value in asdict(settings).items():
@@ -54,8 +55,16 @@ def fitted_settings(editor: str, given: Mapping[str, Any], config: Mapping[str, 
 
 def preset(editor: str, model_config: Mapping[str, Any]) -> dict[str, Any]:
     """Found by the model's shape, so that a copy of it in any folder gets the same settings."""
-    for path in sorted((workflow_root() / "workflow" / "presets").glob("*.yaml")):
-        content = yaml.safe_load(path.read_bytes())
-        if content["match"].items() <= model_config.items():
-            return content["editors"].get(editor, {})
-    return {}
+    found = (each["editors"].get(editor, {}) for each in _presets() if each["match"].items() <= model_config.items())
+    return next(found, {})
+
+
+@cache
+def _presets() -> list[dict[str, Any]]:
+    files = sorted((workflow_root() / "workflow" / "presets").glob("*.yaml"))
+    return [yaml.safe_load(file.read_bytes()) for file in files]
+
+
+@cache
+def _validator(editor: str) -> TypeAdapter[EditorSettings]:
+    return TypeAdapter(settings_class(editor))

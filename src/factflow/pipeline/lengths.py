@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Case
 from factflow.data.dataset import listed
-from factflow.data.prepared import read_facts
+from factflow.data.prepared import read_long_facts
 from factflow.models.shape import Shape
 from factflow.pipeline.job import Job
 from factflow.storage.provenance import Checkpoint
@@ -24,15 +24,19 @@ def check_jobs(path_of: Callable[[str], Path], jobs: list[Job]) -> None:
     bases = {job.outputs[0]: job.model for job in jobs if job.model}  # a model that is to be made has its base's tokens
     spans: dict[tuple[Checkpoint, str], list[int | None]] = {}
     for job in jobs:
-        if job.model and (facts := job.arguments.get("facts")) and path_of(facts).exists():
+        if job.model and (facts := job.arguments.get("facts")):
             ends = [each.get("end") for each in job.arguments.get("measurements", [job.arguments])]
             spans.setdefault((bases.get(job.model.folder, job.model), facts), []).extend(ends)
 
     for (model, file), ends in spans.items():
+        if not path_of(file).exists():
+            continue
         folder = path_of(model.folder) if model.is_artifact else Path(model.folder)
         shape = Shape.of(json.loads((folder / "config.json").read_bytes()))
-        facts = read_facts(path_of(file), end=None if None in ends else max(end or 0 for end in ends)).values()
-        if doubtful := [fact for fact in facts if not _surely_fits(fact, shape.context, model.prompt_format)]:
+        # A token holds at least a byte. A chat template takes its share, and its special tokens are in brackets.
+        chat, end = model.prompt_format == "chat", None if None in ends else max(end or 0 for end in ends)
+        safe = shape.context // 2 if chat else shape.context - SPECIAL_TOKENS
+        if doubtful := read_long_facts(path_of(file), end, safe, or_bracketed=chat):
             from factflow.models.loading import load_tokenizer  # imports torch, which planning otherwise never needs
             from factflow.models.tokens import PairTokens, Tokens
 
@@ -53,14 +57,6 @@ def check_facts(tokens: "Tokens", facts: Iterable[Case], model: str) -> None:
             problems.append(str(error))
     if problems:
         raise FactflowError(f"{model} cannot read these facts:{listed(problems)}")
-
-
-def _surely_fits(fact: Case, context: int, prompt_format: str) -> bool:
-    """A token holds at least a byte. A chat template takes its share, and its special tokens are in brackets."""
-    texts = [prompt + answer for prompt, answer in _texts(fact)]
-    if prompt_format == "chat":
-        return all(len(text.encode()) <= context // 2 and not {"<", "["} & set(text) for text in texts)
-    return all(len(text.encode()) <= context - SPECIAL_TOKENS for text in texts)
 
 
 def _texts(fact: Case) -> list[tuple[str, str]]:

@@ -1,7 +1,9 @@
 """Every job that the config could call for, and those of them that must run."""
 
-from collections.abc import Container, Iterable
+import hashlib
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,14 @@ class Step:
     def artifact(self, *ingredients: Any) -> str:
         """The ingredients must cover everything, besides the code and the model, that the content depends on."""
         return HOMES[self.name].format(address(self.code, self.checkpoint and self.checkpoint.identity, ingredients))
+
+    def along(self, hashes: Sequence[str], start: int, ends: Iterable[int], *ingredients: Any) -> dict[int, str]:
+        """For each of the ascending `ends`, the artifact of the facts from `start` up to it. `hashes` has all."""
+        running, names = hashlib.sha256(self.artifact(start, *ingredients).encode()), {}
+        for first, end in pairwise([start, *ends]):
+            running.update("".join(hashes[first:end]).encode())
+            names[end] = HOMES[self.name].format(running.hexdigest()[:16])
+        return names
 
     def post(
         self, output: str, title: str, after: Iterable[str], joined_on: str | None = None, **arguments: Any

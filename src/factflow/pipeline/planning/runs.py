@@ -1,9 +1,9 @@
 """The jobs and the manifest of each run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import accumulate, product
+from itertools import product
 from typing import Any
 
 from factflow.common.definitions import definition
@@ -142,10 +142,8 @@ class RunPlan:
         """For each evaluation point and the end, the segments that lead there."""
         size = recipe.batch_size
         # A segment is named by the facts up to its end, and not by where earlier ones were cut.
-        prefixes = list(
-            accumulate(self.facts.summary.request_hashes[: self.edits], address, initial=address(asdict(recipe)))
-        )
-        names = {end: step.artifact(prefixes[end]) for end in [*range(size, self.edits, size), self.edits]}
+        ends = [*range(size, self.edits, size), self.edits]
+        names = step.along(self.facts.summary.request_hashes, 0, ends, asdict(recipe))
         span = max(SEGMENT_FACTS // size, 1) * size
         cuts = {*self.points, *range(span, self.edits, span), self.edits // size * size}
 
@@ -183,12 +181,12 @@ class RunPlan:
             self.graph, "edit_independently", self.model, module_of(editor), *self.evaluations.values(), held_bytes=held
         )
 
-        def stretch(start: int, end: int) -> str:
-            return step.artifact(asdict(recipe), self.inputs, start, self.fact_hashes[start:end])
+        def stretches(start: int, ends: Sequence[int]) -> dict[int, str]:
+            return step.along(self.fact_hashes, start, ends, asdict(recipe), self.inputs)
 
         records = [
             step.post(
-                stretch(start, end),
+                stretches(start, [end])[end],
                 f"edit and evaluate facts {start + 1}-{end} one by one with {title}",
                 self.graph.awaited([self.facts.artifact], recipe.statistics, *self.inputs.values()),
                 recipe=asdict(recipe),
@@ -198,23 +196,29 @@ class RunPlan:
                 start=start,
                 end=end,
             )
-            for start, end in self._cover(self.edits, STRETCH_FACTS, stretch)
+            for start, end in self._cover(self.edits, STRETCH_FACTS, stretches)
         ]
         return self._manifest(editor, recipe, step.code, {}, dict.fromkeys(self.points, records))
 
-    def _cover(self, count: int, size: int, name: Callable[[int, int], str]) -> list[tuple[int, int]]:
+    def _cover(
+        self, count: int, size: int, names: Callable[[int, Sequence[int]], dict[int, str]]
+    ) -> list[tuple[int, int]]:
         """Spans that cover the first `count` facts, for work that treats each fact alone. Stored ones are used."""
         spans, start = [], 0
         while start < count:
             cut = min((start // size + 1) * size, len(self.fact_hashes))
-            end = next((end for end in range(cut, start, -1) if self.graph.has(name(start, end))), min(cut, count))
+            found = (end for end, name in names(start, range(start + 1, cut + 1)).items() if self.graph.has(name))
+            end = max(found, default=min(cut, count))
             spans.append((start, end))
             start = end
         return spans
 
-    def _records(self, step: Step, evaluation: str, start: int, end: int, segment: str | None = None) -> str:
-        inputs = self.inputs | {"facts": [start, self.fact_hashes[start:end]]}
-        return step.artifact(segment, [inputs[name] for name in self.reads[evaluation]])
+    def _records(
+        self, step: Step, evaluation: str, start: int, ends: Sequence[int], segment: str | None = None
+    ) -> dict[int, str]:
+        reads = self.reads[evaluation]
+        inputs = [self.inputs[name] for name in reads if name != "facts"]
+        return step.along(self.fact_hashes if "facts" in reads else [], start, ends, segment, inputs)
 
     def _evaluate(
         self,
@@ -228,7 +232,7 @@ class RunPlan:
     ) -> str:
         inputs = [files for name, files in self.inputs.items() if name in self.reads[evaluation]]
         return step.post(
-            self._records(step, evaluation, start, end, chain[-1] if chain else None),
+            self._records(step, evaluation, start, [end], chain[-1] if chain else None)[end],
             f"evaluate {title}",
             [*self.graph.awaited([self.facts.artifact], *inputs), *(chain or [])],
             joined_on="measurements",

@@ -1,5 +1,5 @@
-checkpoint prepare_facts:
-    """Read and check each data set, into facts/. Later jobs are named by its content, and so are planned after it."""
+rule prepare_facts:
+    """Read and check each data set, into facts/."""
     output:
         touch(flow.marker("prepare_facts")),
     log:
@@ -16,6 +16,7 @@ checkpoint prepare_facts:
         "{params.command} 2> {log:q}"
 
 
+# A checkpoint, since all later jobs are named by the content of the facts and the models.
 checkpoint fetch_model:
     """Download each model and hash its files. It waits for the facts, so that a faulty table costs no download."""
     input:

@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -94,6 +95,28 @@ def test_a_forced_job_that_fails_leaves_the_old_artifact(project):
     assert all(checked(project.results, f"null_spaces/{name}") for name in before)
 
 
+def test_until_edit_reaches_the_end_and_the_next_run_finishes_what_was_forced(project):
+    before = files_of(project, "segments/*")
+    project.run("--forcerun", "edit", "--until", "edit")
+    assert files_of(project, "segments/*").items().isdisjoint(before.items())
+    assert project.run_here().steps() == ["database", *["evaluate"] * 4]
+    assert project.run_here().jobs == []
+
+
+def test_ctrl_c_stops_a_run_and_is_not_called_a_failure(project):
+    command = [*project.program, "run", "--forcerun", "edit"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    shutil.rmtree(project.results / "logs")
+    run = subprocess.Popen(command, cwd=project.folder, start_new_session=True, **pipes)
+    while not any(project.results.glob("logs/" + "?" * 16 + ".log")):
+        time.sleep(0.05)
+    os.killpg(run.pid, signal.SIGINT)
+    output = run.communicate()[0]
+    assert run.returncode != 0
+    assert "Stopped." in output
+    assert "Error" not in output
+
+
 def test_the_report_can_be_asked_for_and_goes_into_snakemakes_own(project):
     project.configure(**CHAIN | {"editors": [MEMIT | {"label": "renamed"}]})
     project.run("results/report.html")
@@ -128,11 +151,17 @@ def test_a_dry_run_downloads_nothing_and_a_faulty_table_stops_a_run_before_the_m
     output = fresh.run("--dry-run").output
     assert "nobody/nothing is not fetched yet" in output
     assert "Fetching" not in output
+    assert "--touch cannot" in fresh.run("--touch", succeeds=False).output
+    facts = (fresh.folder / "facts.csv").read_text()
     (fresh.folder / "facts.csv").write_text("prompt,target\nTin is mined in,\n")
     assert "line 2" in fresh.run("--dry-run", succeeds=False).output
     assert not fresh.results.exists()
     assert "line 2" in fresh.run(succeeds=False).output
     assert not (fresh.results / "logs/fetch_model.log").exists()
+    (fresh.folder / "facts.csv").write_text(facts)
+    assert "is no folder here" in fresh.run("--until", "fetch_model", succeeds=False).output
+    fresh.configure(models=["nobody/nothing"], edits=100)
+    assert "there are 7 facts" in fresh.run(succeeds=False).output
 
 
 def test_the_lint_asks_only_for_conda_environments(fresh):

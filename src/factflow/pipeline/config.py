@@ -220,6 +220,16 @@ class Experiment(Section):
     def round_size(self) -> int:
         return self.batch_size if self.protocol == "sequential" else 1
 
+    def span(self, facts: int, dataset: str) -> tuple[int, list[int]]:
+        """How many of a data set's facts to edit, and where to evaluate."""
+        edits = self.edits or facts
+        try:
+            if edits > facts:
+                raise ValueError(f"edits is {edits}, but there are {facts} facts. Lower or remove it")
+            return edits, self.points(edits)
+        except ValueError as error:
+            raise FactflowError(f"experiment '{self.name}', data set '{dataset}': {error}.") from error
+
     def points(self, edits: int) -> list[int]:
         """Where to evaluate a run of so many edits. Raises ValueError."""
         points = sorted(set(self.evaluate_at or [edits]))

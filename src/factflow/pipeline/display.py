@@ -55,6 +55,7 @@ class RunDisplay(logging.Handler):
         self.running: dict[int, Job] = {}  # by Snakemake's number
         self.failed: dict[str, str] = {}  # by a job's name, what the executor said of it
         self.errors: list[str] = []  # Snakemake's own
+        self.interrupted = False
 
         logger = logging.getLogger("snakemake.logging")
         for handler in logger.handlers if quiet else []:
@@ -89,6 +90,8 @@ class RunDisplay(logging.Handler):
             self.failed[job.name] = fields.get("rule_msg") or "It may have been killed for lack of memory."
         elif record.levelno >= logging.ERROR and "At least one job" not in record.getMessage():
             self.errors.append(record.getMessage())
+        elif re.match("Terminating processes on user request|Will exit after", record.getMessage()):
+            self.interrupted = True
 
     def stop(self) -> None:
         self.ended.set()
@@ -98,12 +101,14 @@ class RunDisplay(logging.Handler):
         """Each cause of failure, once."""
         causes: dict[str, list[Job]] = {}
         for name, remark in self.failed.items():
-            cause = failure_in(self.log_of(name)) or f"the job stopped without saying why. {remark}"
-            causes.setdefault(cause, []).append(self.jobs[name])
+            if (cause := failure_in(self.log_of(name))) or not self.interrupted:
+                causes.setdefault(cause or f"the job stopped without saying why. {remark}", []).append(self.jobs[name])
         for cause, (job, *others) in causes.items():
             more = f", and {len(others)} more" if others else ""
             say(f"\nError: {cause}\n  Job: {job.title}{more}\n  Log: {self.log_of(job.name)}", aside=True)
-        if self.quiet and self.errors and not causes:
+        if self.interrupted and any(self.done[step] < wanted for step, wanted in self.wanted.items()):
+            say("\nStopped. The same command goes on from here.", aside=True)
+        elif self.quiet and self.errors and not causes:
             say(*self.errors, aside=True)
 
     def _line(self, step: str) -> str:

@@ -33,7 +33,7 @@ from factflow.results.database import discard_stamps, gather
 from factflow.results.summary import sum_up
 from factflow.storage.locks import take_over
 from factflow.storage.ownership import MARKERS, check_results_folder
-from factflow.storage.store import DATABASE, REPORT, delete
+from factflow.storage.store import DATABASE, REPORT, delete, mark_outdated
 
 RETRY_MEMORY = 1.5
 CHAIN_LINKS = 100  # Snakemake recurses down a chain of segments, and gives up at about 480
@@ -108,7 +108,7 @@ class Workflow:
     def _file(self, name: str, suffix: str = ".log") -> Path:
         return self.results / "logs" / f"{name}{suffix}"
 
-    # Planning, which Snakemake sets off when it builds its graph, and again after the checkpoints.
+    # Planning, which Snakemake sets off when it builds its graph, and again after the checkpoint.
 
     def targets(self, _: Wildcards) -> list[str]:
         with _explained():
@@ -121,9 +121,13 @@ class Workflow:
 
     @cached_property
     def _waits_for_sources(self) -> bool:
-        """Whether planning needs files or models that the checkpoints have yet to prepare. Begins the run."""
+        """Whether planning needs files or models that the first two rules have yet to prepare. Begins the run."""
         assert self.config
         check_results_folder(self.results)
+        if self.snakemake.touch:
+            raise FactflowError(
+                "--touch cannot mark work as done, since a file's name says what made it. Leave it out."
+            )
         if self._executes:
             take_over(self.results)  # until this process ends
             delete(self.results / MARKERS)
@@ -152,11 +156,21 @@ class Workflow:
         check_jobs(sources.path, plan.jobs)
         if self._executes and plan.jobs:
             discard_stamps(self.results)
+            mark_outdated(self.results, (output for job in plan.jobs if job.model for output in job.outputs))
             on_cpu = [job for job in plan.jobs if job.model and not job.resources.gpu]
             if len(on_cpu) > 1 and self.snakemake.local_exec and sys.platform == "linux":
                 self.warm_start = WarmStart()
         self._show(plan.jobs, plan.cached)
+        self._reach_the_last_segments(plan.jobs)
         return plan
+
+    def _reach_the_last_segments(self, jobs: list[Job]) -> None:
+        """Snakemake starts no job after one that --until names, so that `--until edit` would end at the first."""
+        dag, edits = self.snakemake.dag, [job for job in jobs if job.step == "edit"]
+        if edits and (named := {name for name in dag.untilrules if self._rules({name}) == {"edit"}}):
+            continued = {artifact for job in edits for artifact in job.inputs}
+            dag.untilrules -= named
+            dag.untilfiles |= {self.marker("edit", job.name) for job in edits if continued.isdisjoint(job.outputs)}
 
     def _show(self, jobs: list[Job], cached: Mapping[str, int]) -> None:
         self.jobs |= {job.name: job for job in jobs}
@@ -170,7 +184,7 @@ class Workflow:
 
     @property
     def _executes(self) -> bool:
-        return self.snakemake.execution_settings is not None and not (self.snakemake.dryrun or self.snakemake.touch)
+        return self.snakemake.execution_settings is not None and not self.snakemake.dryrun
 
     @cached_property
     def _forced(self) -> set[str]:
@@ -194,21 +208,23 @@ class Workflow:
         if self.warm_start:
             self.warm_start.close()
         try:
-            if self.plan and not self.plan.jobs:
-                say("Nothing to be done.")
-            if self.plan and (not self.plan.jobs or self.display.done["report"] or self._salvaged(self.plan)):
-                say(*sum_up(self.results, self.plan.experiments))
+            if self.plan:
+                self._sum_up(self.plan, self.display)
         except (FactflowError, OSError, duckdb.Error) as error:
             say(f"Error: {error}", aside=True)
         self.display.explain()
         delete(self.results / MARKERS)
 
-    def _salvaged(self, plan: Plan) -> bool:
-        """After a failure or Ctrl-C, the runs that did finish still go into the database."""
+    def _sum_up(self, plan: Plan, display: RunDisplay) -> None:
         asked = self.snakemake.dag_settings
-        if started := any(self._file(job.name).exists() for job in plan.jobs) and not (asked.until or asked.omit_from):
-            gather(self.results, plan.experiments, plan.runs)
-        return started
+        started = any(self._file(job.name).exists() for job in plan.jobs)
+        if not started and not display.errors and not display.interrupted:
+            say("Nothing to be done.")
+        if plan.jobs and not display.done["report"]:
+            if not started or asked.until or asked.omit_from:
+                return
+            gather(self.results, plan.experiments, plan.runs)  # the runs that finished before a failure or Ctrl-C
+        say(*sum_up(self.results, plan.experiments))
 
 
 @contextmanager

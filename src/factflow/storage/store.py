@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ DATABASE = "results.duckdb"
 REPORT = "report.html"
 UNFINISHED = "unfinished"  # the state of trainings that have not ended
 CHECKSUMS = "checksums"  # mirrors the artifacts' paths
+OUTDATED = "logs/outdated"  # likewise, with an empty file for each that a forced run has yet to replace
 DRAFT = f".*.{'[0-9a-f]' * 8}.tmp"
 
 
@@ -72,6 +73,14 @@ def publishing(results: Path, artifact: str) -> Iterator[Path]:
         if path.is_dir():  # no rename replaces a folder, so for a moment there is none
             path.rename(earlier)
     delete(earlier)
+    delete(results / OUTDATED / artifact)
+
+
+def mark_outdated(results: Path, artifacts: Iterable[str]) -> None:
+    """Those that are stored. If their run stops halfway, the next goes on, and serves none beside a newer input."""
+    for marker in (results / OUTDATED / artifact for artifact in artifacts if (results / artifact).exists()):
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
 
 
 def checked(results: Path, artifact: str) -> Path:

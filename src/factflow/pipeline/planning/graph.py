@@ -11,7 +11,7 @@ from factflow.common.errors import visible
 from factflow.pipeline.code import Code
 from factflow.pipeline.job import Job
 from factflow.pipeline.planning.sources import ModelFiles
-from factflow.storage.store import address
+from factflow.storage.store import OUTDATED, address
 
 HOMES = {  # step -> where its output goes
     "fine_tune": "models/{}",
@@ -89,8 +89,8 @@ class JobGraph:
         return [artifact for artifacts in inputs for artifact in artifacts if artifact in self.jobs]
 
     def pending(self, wanted: Iterable[str], forced: Container[str]) -> list[Job]:
-        """The jobs behind the wanted artifacts that are missing, or come of a forced rule, in their order."""
-        stale: set[str] = set()
+        """The jobs behind the wanted artifacts that are missing or outdated, or come of a forced rule."""
+        stale = {f"{path.parent.name}/{path.name}" for path in (self.results / OUTDATED).glob("*/*")}
         for output, job in self.jobs.items():
             if job.rule in forced or not stale.isdisjoint(job.inputs):
                 stale.add(output)

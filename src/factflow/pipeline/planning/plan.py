@@ -12,11 +12,11 @@ from factflow.common.locations import workflow_root
 from factflow.editors.catalogue import UNEDITED
 from factflow.evaluation.catalogue import EVALUATIONS
 from factflow.pipeline.code import Code
-from factflow.pipeline.config import Config, DatasetEntry, Experiment
+from factflow.pipeline.config import Config, Experiment
 from factflow.pipeline.gpus import Gpus, find_gpus
 from factflow.pipeline.job import Inputs, Job
 from factflow.pipeline.planning.graph import JobGraph, Step
-from factflow.pipeline.planning.preparation import preparation
+from factflow.pipeline.planning.preparation import preparation, prepare_data
 from factflow.pipeline.planning.resources import resources
 from factflow.pipeline.planning.runs import RunPlan, all_reads
 from factflow.pipeline.planning.sources import ModelFiles, Sources
@@ -41,7 +41,9 @@ def make_plan(config: Config, forced: Collection[str] = (), sources: Sources | N
     graph, (_, prepared) = JobGraph(config.folder, sources.code), preparation(config)
 
     # Files first: a mistake in one should not wait for a model to download.
-    datasets = {each.name: [_data(sources, each, entry) for entry in each.datasets] for each in config.experiments}
+    datasets = {
+        each.name: [prepare_data(sources, each, entry) for entry in each.datasets] for each in config.experiments
+    }
 
     names = dict.fromkeys(name for each in config.experiments for name in each.models)
     models = {name: sources.model(name) for name in names}
@@ -68,18 +70,6 @@ def make_plan(config: Config, forced: Collection[str] = (), sources: Sources | N
     jobs += _gathering(graph, experiments, runs, jobs, bool({"database", "report"} & set(forced)))
     cached = Counter(graph.jobs[file].step for file in kept if file in graph.jobs)
     return Plan(jobs, cached, experiments, list(runs.values()))
-
-
-def _data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:
-    """Prepares the facts. Returns the other files that the experiment's evaluations read."""
-    facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
-    sources.notices |= dict.fromkeys(f"{facts.source}: {notice}" for notice in facts.summary.notices)
-    if "questions" in reads:
-        abilities = experiment.abilities
-        inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
-    if "references" in reads:
-        inputs["references"] = [sources.references(entry.references)] if entry.references else []
-    return inputs
 
 
 def _runs(

@@ -4,45 +4,44 @@ from pathlib import Path
 
 from factflow.pipeline.code import Code
 from factflow.pipeline.config import Config, DatasetEntry, Experiment
-from factflow.pipeline.job import Job, signature
+from factflow.pipeline.job import Inputs, Job, signature
 from factflow.pipeline.planning.runs import all_reads
-from factflow.pipeline.planning.sources import FACT_READERS
+from factflow.pipeline.planning.sources import FACT_READERS, Sources
 from factflow.pipeline.planning.statistics import corpus_file
 from factflow.storage.store import address
 
 
 def preparation(config: Config, anew: bool = False) -> tuple[list[Job], str]:
     """With a name that stays the same for as long as they need not run again. `anew` has stored facts read again."""
-    entries = [entry for each in config.experiments for entry in _entries(each)]
-    fields = set(DatasetEntry.model_fields)
-    datasets = list({address(dump := entry.model_dump(include=fields)): dump for entry in entries}.values())
-    tasks = [
-        (task.model_dump(), each.abilities.items)
-        for each in config.experiments
-        for task in each.abilities.tasks
-        if "questions" in all_reads(each)
-    ]
-    references = [
-        entry.references
-        for each in config.experiments
-        for entry in each.datasets
-        if entry.references and "references" in all_reads(each)
-    ]
-    texts = (text for each in config.experiments for text in (each.statistics, each.held_out) if text)
-    corpora = [str(file) for text in texts if (file := corpus_file(text.corpus))]
-    models = [name for each in config.experiments for name in each.models]
-    models = list(dict.fromkeys(models + [leg.model for entry in entries for leg in entry.back_translation or []]))
-
-    files = {"datasets": datasets, "tasks": tasks, "references": references, "corpora": corpora}
+    experiments = config.experiments
+    training = [editor.train for each in experiments for editor in each.editors if editor.train]
+    training += [each.fine_tune.train for each in experiments if each.fine_tune]
+    entries = [*(entry for each in experiments for entry in each.datasets), *training]
+    translators = [leg.model for entry in entries for leg in entry.back_translation or []]
+    models = list(dict.fromkeys([name for each in experiments for name in each.models] + translators))
+    data = {
+        "experiments": [each.model_dump(exclude={"editors"}) | {"editors": []} for each in experiments],
+        "training": [entry.model_dump() for entry in training],
+    }
     jobs = [
-        Job("prepare_facts", "read and check the facts", ["prepare_facts"], [], files | {"anew": anew}, {}),
+        Job("prepare_facts", "read and check the facts", ["prepare_facts"], [], data | {"anew": anew}, {}),
         Job("fetch_model", f"get {', '.join(models)}", ["fetch_model"], [], {"names": models}, {}),
     ]
-    local = [Path(name).expanduser() for name in [*filter(None, (each.path for each in entries)), *corpora, *models]]
+
+    corpora = [corpus_file(text.corpus) for each in experiments for text in (each.statistics, each.held_out) if text]
+    local = [Path(name).expanduser() for name in [*(entry.path for entry in entries), *corpora, *models] if name]
     signatures = [signature(file) for path in local for file in [path, *sorted(path.glob("*"))] if file.is_file()]
-    return jobs, address(files, models, signatures, Code().hashes(*FACT_READERS))
+    return jobs, address(data, signatures, Code().hashes(*FACT_READERS))
 
 
-def _entries(experiment: Experiment) -> list[DatasetEntry]:
-    training = [editor.train for editor in experiment.editors] + [experiment.fine_tune and experiment.fine_tune.train]
-    return [*experiment.datasets, *(entry for entry in training if entry)]
+def prepare_data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:
+    """Prepares and checks the facts. Returns the other files that the experiment's evaluations read."""
+    facts, reads, inputs = sources.facts(entry), all_reads(experiment), {}
+    experiment.span(len(facts.summary.fact_hashes), entry.name)
+    sources.notices |= dict.fromkeys(f"{facts.source}: {notice}" for notice in facts.summary.notices)
+    if "questions" in reads:
+        abilities = experiment.abilities
+        inputs["questions"] = [sources.questions(task, abilities.items) for task in abilities.tasks]
+    if "references" in reads:
+        inputs["references"] = [sources.references(entry.references)] if entry.references else []
+    return inputs

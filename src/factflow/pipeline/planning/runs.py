@@ -55,15 +55,7 @@ class RunPlan:
         self.training_plan, self.inputs, self.statistics = training_plan, inputs, statistics
         self.where = f"{model.checkpoint.name}, {facts.name}"
         self.fact_hashes = facts.summary.fact_hashes
-        self.edits = experiment.edits or len(self.fact_hashes)
-        try:
-            if self.edits > len(self.fact_hashes):
-                raise ValueError(
-                    f"edits is {self.edits}, but there are {len(self.fact_hashes)} facts. Lower or remove it"
-                )
-            self.points = experiment.points(self.edits)
-        except ValueError as error:
-            raise FactflowError(f"experiment '{experiment.name}', data set '{facts.name}': {error}.") from error
+        self.edits, self.points = experiment.span(len(self.fact_hashes), facts.name)
 
         self.evaluations = {name: EVALUATIONS[name] for name in sorted(experiment.evaluations)}
         self.reads = {name: definition(module, "READS") for name, module in self.evaluations.items()}

@@ -1,14 +1,17 @@
+import gc
 import gzip
 import json
 import os
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
 import pytest
 import tiny
+import torch
 from hypothesis import settings
 
-from factflow.models.loading import load_model
+from factflow.models.loading import adopt, load_model, load_network, load_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -16,6 +19,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the models of the tests run: cpu or cuda")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all that torch and transformers have imported
 
 
 def pytest_configure(config):
@@ -40,15 +47,16 @@ def shared():
 
 @pytest.fixture(scope="session")
 def load(tmp_path_factory, device):
-    """Save a tiny random model, and load it afresh as the workflow would for editing."""
+    """A fresh copy of a tiny random model, as the workflow would load it for editing."""
 
     @cache
     def saved(architecture, **options):
         save = tiny.save_task_model if architecture in tiny.TASK_ARCHITECTURES else tiny.save_model
-        return save(tmp_path_factory.mktemp("model"), architecture, **options)
+        folder = save(tmp_path_factory.mktemp("model"), architecture, **options)
+        return load_network(folder), load_tokenizer(folder)
 
     def load(architecture="gpt2", precision="float32", **options):
-        return load_model(saved(architecture, **options), device, precision)
+        return adopt(*deepcopy(saved(architecture, **options)), torch.device(device), precision)
 
     return load
 

@@ -20,8 +20,10 @@ from factflow.data.prepared import read_facts
 from factflow.editors.ike import without_prefix
 from factflow.models.loading import load_model
 from factflow.models.tokens import Example
+from factflow.pipeline.code import Code
 from factflow.pipeline.config import read_config
 from factflow.pipeline.planning.plan import make_plan
+from factflow.pipeline.planning.sources import Sources
 
 REQUEST = tiny.REQUESTS[0]
 ROOMY = {"max_position_embeddings": 2048}
@@ -142,21 +144,21 @@ def planned(tmp_path, monkeypatch):
 
     def planned(edits, **entry):
         editors = [{"name": "ike", "encoder": "encoder"} | entry]
-        plan = make_plan(
-            read_config({"experiments": [EXPERIMENT | {"datasets": ["cf.json"], "editors": editors, "edits": edits}]})
-        )
-        return plan, plan.runs[-1].recipe
+        experiment = EXPERIMENT | {"datasets": ["cf.json"], "editors": editors, "edits": edits}
+        sources = Sources(Path("results"), Code())
+        plan = make_plan(read_config({"experiments": [experiment]}), sources=sources)
+        return list(sources.notices), plan.runs[-1].recipe
 
     return planned
 
 
 def test_training_facts_hold_nothing_of_those_under_test(planned):
-    plan, recipe = planned(3, train={"path": "cf.json", "edits": 7})
+    notices, recipe = planned(3, train={"path": "cf.json", "edits": 7})
     kept = read_facts(Path("results") / recipe.statistics[0]).values()
     assert [fact.id for fact in kept] == [3, 4, 5, 6]
     neighbours = [probe.prompt for fact in kept for probe in fact.probes if probe.kind == "neighbor"]
     assert neighbours == [f"Only {number} knows" for number in range(3, 7)]
-    assert plan.notices == ["cf.json: 3 of 7 training facts overlap cf, and are left out."]
+    assert notices == ["cf.json: 3 of 7 training facts overlap cf, and are left out."]
 
 
 def test_testing_more_facts_keeps_the_recipe_unless_they_overlap(planned):

@@ -90,7 +90,6 @@ def offline(folder, count, model_folder):
             "factflow.pipeline.planning.sources.download", lambda url: folder / "downloads" / url.rpartition("/")[2]
         )
         patch.setattr("factflow.data.questions._from_hub", lambda task: [QUESTION])
-        patch.setattr("factflow.pipeline.steps.__main__.Code", lambda: code)
         patch.setattr("factflow.pipeline.planning.plan.Code", lambda: code)
         yield patch
 

@@ -114,10 +114,23 @@ def labelled(model, requests):
     return [replace(request, target=tiny.LABELS[1 - label]) for request, [label] in zip(requests, said, strict=True)]
 
 
+STATISTICS = {}
+
+
+def statistics_of(model, kinds):
+    """Computed once for models that are alike."""
+    weights = [weight.double().sum().item() for weight in model.network.parameters()]
+    setup = type(model.runner), model.mixed, model.dtype, model.budget.share, torch.get_default_device()
+    key = *weights, *setup, model.network.config.to_json_string(), kinds
+    if key not in STATISTICS:
+        STATISTICS[key] = tiny.statistics(model, LAYERS, kinds)
+    return lambda need: deepcopy(STATISTICS[key](need))
+
+
 def supply(model, settings, editor):
     """Stands in for the workflow's artifacts."""
     kinds = {need.of for need in settings.needs() if hasattr(need, "of")}
-    statistics = tiny.statistics(model, LAYERS, kinds) if kinds else None
+    statistics = statistics_of(model, frozenset(kinds)) if kinds else None
     others = {
         OrdinaryText: lambda: {"tokens": torch.tensor(tiny.windows(model), device="cpu").flatten()},
         TrainingFacts: lambda: TRAINING,

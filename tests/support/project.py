@@ -9,6 +9,7 @@ import sys
 from contextlib import chdir
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import duckdb
 import tiny
@@ -18,6 +19,7 @@ from typer.testing import CliRunner
 from factflow.cli import app
 from factflow.common.progress import silent
 from factflow.export.stored_run import StoredRun
+from factflow.pipeline.code import Code
 from factflow.pipeline.config import read_config
 from factflow.pipeline.planning.plan import make_plan
 from factflow.pipeline.steps import __main__ as steps
@@ -128,9 +130,10 @@ class Project:
     def run_here(self, jobs=None):
         """The same jobs in this process, which spares each its imports."""
         with chdir(self.folder):
-            jobs = jobs or make_plan(read_config({})).jobs
-            for job in jobs:
-                steps.run(job, self.results, silent)
+            jobs, code = jobs or make_plan(read_config({})).jobs, Code()
+            with patch.object(steps, "Code", lambda: code):  # which reads each module once
+                for job in jobs:
+                    steps.run(job, self.results, silent)
         return Outcome(0, "", working(map(asdict, jobs)))
 
     def sql(self, query, *parameters):

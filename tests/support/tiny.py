@@ -56,6 +56,7 @@ ARCHITECTURES = {
 }
 
 
+@cache
 def corpus(words=4000, seed=0):
     vocabulary = " ".join(cell for row in ROWS for cell in row).split()
     draws, text = random.Random(seed), ""

@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from contextlib import chdir, suppress
 
@@ -17,7 +16,7 @@ from project import CHECKOUT, DIPEDIT, MEMIT, Project
 from factflow.pipeline.config import read_config
 from factflow.pipeline.job import Job
 from factflow.pipeline.planning.plan import make_plan
-from factflow.pipeline.warm_start import WarmStart
+from factflow.pipeline.warm_start import FORKS, WarmStart
 from factflow.pipeline.workflow import JOB
 from factflow.storage.store import checked
 
@@ -129,21 +128,15 @@ def test_looking_at_the_workflow_writes_nothing(fresh):
     listed = fresh.command("run", "--list-rules").stdout
     assert len(re.findall(r"(?m)^\w+ \(.+\.\)$", listed)) == 16
     jobs = dict(re.findall(r"(?m)^(\w+) +(\d+)$", fresh.run("--dry-run").output))
+    assert 'label = "null_space"' in fresh.command("run", "--rulegraph").stdout
     assert jobs.items() >= {"prepare_facts": "1", "covariance": "1", "edit": "4", "evaluate": "5"}.items()
     assert not fresh.results.exists()
 
 
 def test_each_rule_waits_for_all_that_its_jobs_read(fresh):
-    graph = fresh.command("run", "--dag").stdout
-    assert not fresh.results.exists()
-    rules = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
-    edges = sorted((rules[before], rules[after]) for before, after in re.findall(r"(\d+) -> (\d+)", graph))
-    with chdir(fresh.folder):
-        jobs = make_plan(read_config({})).jobs
-    makers = {output: job for job in jobs for output in job.outputs}
-    waits = {(makers[each].name, makers[each].rule, job.name, job.rule) for job in jobs for each in job.inputs}
-    inner = [edge for edge in edges if edge[0] not in ("prepare_facts", "fetch_model", "report")]
-    assert inner == sorted((before, after) for _, before, _, after in waits)
+    drawn, planned = fresh.dependencies()
+    assert drawn == planned
+    assert ("null_space", "edit") in drawn
 
 
 def test_a_dry_run_downloads_nothing_and_a_faulty_table_stops_a_run_before_the_model(fresh):
@@ -170,11 +163,11 @@ def test_the_lint_asks_only_for_conda_environments(fresh):
     assert "use rule" not in "".join(path.read_text() for path in CHECKOUT.glob("rules/*.smk"))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="jobs start afresh elsewhere")
+@pytest.mark.skipif(not FORKS, reason="jobs start afresh elsewhere")
 def test_a_forked_job_and_its_client_end_together(tmp_path):
     os.mkfifo(tmp_path / "waiting")  # a job's file that never comes
     (tmp_path / "job").write_bytes(JOB.dump_json(Job("fetch_model", "nothing", [], [], {"names": []}, {})))
-    warm = WarmStart()
+    warm = WarmStart(hide_gpus=True)
     server = psutil.Process(warm.server.pid)
 
     def start(file):

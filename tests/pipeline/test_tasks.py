@@ -239,11 +239,13 @@ def test_back_translation_gives_paraphrases(project):
     assert all(fact.paraphrases for fact in read_facts(translated).values())
 
 
-def test_snakemake_has_a_rule_for_every_step(project):
+def test_snakemake_has_a_rule_for_every_step_that_waits_for_its_inputs(project):
     dataset = {"path": "fever.jsonl", "first": 4, "back_translation": ["t5", "t5"]}
-    project.configure({"experiments": [FEVER | {"datasets": [dataset]}]})
-    rules = re.findall(r"^(\w+) +\d+$", project.run("--dry-run").output, re.MULTILINE)
-    assert {"fine_tune", "back_translation", "alternatives", "train"} <= set(rules)
+    sequential = FEVER | {"name": "sequential", "protocol": "sequential"}
+    project.configure({"experiments": [FEVER | {"datasets": [dataset]}, sequential]})
+    drawn, planned = project.dependencies()
+    assert drawn == planned
+    assert {"fine_tune", "back_translation", "alternatives", "train", "edit"} <= {before for before, _ in drawn}
 
 
 def test_a_moved_and_cleaned_folder_still_answers_and_exports(project):

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -135,6 +136,18 @@ class Project:
                 for job in jobs:
                     steps.run(job, self.results, silent)
         return Outcome(0, "", working(map(asdict, jobs)))
+
+    def dependencies(self):
+        """A pair of rules for each job that waits for another: as Snakemake draws them, and as they were planned."""
+        graph = self.command("run", "--dag").stdout
+        rules = dict(re.findall(r'(\d+)\[label = "(\w+)', graph))
+        edges = ((rules[before], rules[after]) for before, after in re.findall(r"(\d+) -> (\d+)", graph))
+        with chdir(self.folder):
+            jobs = make_plan(read_config({}), forced=set(rules.values())).jobs
+        makers = {output: job for job in jobs for output in job.outputs}
+        waits = {(makers[each].name, job.name): (makers[each].rule, job.rule) for job in jobs for each in job.inputs}
+        drawn = [edge for edge in edges if edge[0] not in ("prepare_facts", "fetch_model", "report")]
+        return sorted(drawn), sorted(waits.values())
 
     def sql(self, query, *parameters):
         with duckdb.connect(self.results / "results.duckdb", read_only=True) as database:

@@ -19,6 +19,7 @@ from multiprocessing import get_context
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+FORKS = sys.platform == "linux"  # elsewhere it is not safe to fork after such imports
 STEPS = "factflow.pipeline.steps"
 PRELOADED = ("factflow.models.loading", "transformers.modeling_utils", "torch._dynamo")  # the last for the optimisers
 MESSAGE_BYTES = 2**20
@@ -34,9 +35,9 @@ def python(module: str) -> list[str]:
 
 
 class WarmStart:
-    """A server, for Linux. It lives until it is closed or this process dies, and then until its jobs have ended."""
+    """A server. It lives until it is closed or this process dies, and then until its jobs have ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, hide_gpus: bool) -> None:
         address = f"factflow-{uuid.uuid4().hex}"
         self.command = [*python(__name__), address]
         no_threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # a fork would not inherit them
@@ -48,7 +49,7 @@ class WarmStart:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[listener.fileno()],
-                env=os.environ | JOB_ENVIRONMENT | no_threads,
+                env=os.environ | JOB_ENVIRONMENT | no_threads | ({"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {}),
             )
 
     def close(self) -> None:

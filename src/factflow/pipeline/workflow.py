@@ -28,7 +28,7 @@ from factflow.pipeline.lengths import check_jobs
 from factflow.pipeline.planning.plan import Plan, make_plan
 from factflow.pipeline.planning.preparation import preparation
 from factflow.pipeline.planning.sources import NotFetched, Sources
-from factflow.pipeline.warm_start import STEPS, WarmStart, python
+from factflow.pipeline.warm_start import FORKS, STEPS, WarmStart, python
 from factflow.results.database import discard_stamps, gather
 from factflow.results.summary import sum_up
 from factflow.storage.locks import take_over
@@ -125,9 +125,7 @@ class Workflow:
         assert self.config
         check_results_folder(self.results)
         if self.snakemake.touch:
-            raise FactflowError(
-                "--touch cannot mark work as done, since a file's name says what made it. Leave it out."
-            )
+            raise FactflowError("--touch cannot mark work as done: a file's name says what made it. Leave it out.")
         if self._executes:
             take_over(self.results)  # until this process ends
             delete(self.results / MARKERS)
@@ -157,9 +155,9 @@ class Workflow:
         if self._executes and plan.jobs:
             discard_stamps(self.results)
             mark_outdated(self.results, (output for job in plan.jobs if job.model for output in job.outputs))
-            on_cpu = [job for job in plan.jobs if job.model and not job.resources.gpu]
-            if len(on_cpu) > 1 and self.snakemake.local_exec and sys.platform == "linux":
-                self.warm_start = WarmStart()
+            needs = [job.resources for job in plan.jobs if job.model]
+            if len(needs) > 1 and not any(each.gpu for each in needs) and self.snakemake.local_exec and FORKS:
+                self.warm_start = WarmStart(hide_gpus=self.config.device == "cpu")
         self._show(plan.jobs, plan.cached)
         self._reach_the_last_segments(plan.jobs)
         return plan

@@ -1,5 +1,6 @@
 """The `factflow` command."""
 
+import gc
 import os
 import shutil
 import signal
@@ -126,6 +127,7 @@ def run(
     if not verbose:
         os.environ[QUIET] = "1"
         logging.logger.addFilter(without_preamble)
+    gc.set_threshold(100_000)  # a large plan is many objects and little garbage
     cli.main(options)
 
 

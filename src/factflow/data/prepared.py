@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from factflow.data.cases import Case, replacements
 from factflow.data.dataset import Dataset
@@ -48,7 +49,7 @@ def _row(case: Case) -> dict[str, Any]:
         row["further_requests"] = list(map(vars, further))
     request_hash = address(*(vars(request) | {"origin": None} for request in case.requests))
     hashed = {key: value for key, value in row.items() if key != "further_requests"} | {"request": request_hash}
-    return {"fact": json.dumps(row), "request_hash": request_hash, "fact_hash": address(hashed)} | _sizes(case)
+    return {"fact": to_json(row), "request_hash": request_hash, "fact_hash": address(hashed)} | _sizes(case)
 
 
 def _sizes(case: Case) -> dict[str, Any]:

@@ -50,7 +50,10 @@ def _named(plain: str) -> Column | None:
 
 
 def is_header(headings: Sequence[str]) -> bool:
-    return {Column(name) for name in REQUIRED} <= set(columns_of(headings[:MOST_COLUMNS]))
+    headings = headings[:MOST_COLUMNS]
+    if not any(word in EVERYDAY or _named(word) for word in map(letters, headings)):  # every row is asked, so be quick
+        return False
+    return {Column(name) for name in REQUIRED} <= set(columns_of(headings))
 
 
 def no_header(path: Path, where: str, found: str) -> FactflowError:

@@ -38,7 +38,9 @@ def export(
         raise FactflowError(
             f"run {run.run_id} edits a model that was fine-tuned here, so an adapter has no base. Leave out --lora."
         )
-    record = _record(run, edits) | {"origin": destination.origin} | (_facts(results, run, edits) if with_facts else {})
+    record = _record(run, edits)
+    record["origin"] = destination.origin
+    record |= _facts(results, run, edits) if with_facts else {}
     opened = StoredRun.of(results, run, at, base, "cpu")
     opened.apply()
     weights_only(opened.model, run.method)

@@ -86,7 +86,7 @@ def test_strict_projection_removes_all_of_the_gradient_along_the_bases(model, de
     )
     editor.prepare()
     assert editor.edit(tiny.REQUESTS[:4]).details["bases"] == len(editor.memory.bases) > 1
-    steered = editor.memory.project(torch.ones(1, 32, device=model.device))
+    steered = editor.memory.projection()(torch.ones(1, 32, device=model.device))
     assert (steered.double() @ editor.memory.bases.T).abs().max() < 1e-5 < steered.norm()
 
 

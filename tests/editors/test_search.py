@@ -21,7 +21,7 @@ def rows(model, requests=tiny.REQUESTS, contexts=tiny.CONTEXTS):
 
 
 def search(model, facts, settings, project=None):
-    return AdamSearch(model, settings, project)(facts)
+    return AdamSearch(model, settings, lambda: project)(facts)
 
 
 def assert_equals_plain(model, facts, settings, project=None):

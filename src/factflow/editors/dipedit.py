@@ -18,7 +18,7 @@ from factflow.editors.alphaedit import null_space_write
 from factflow.editors.base import Outcome, Part, Saved
 from factflow.editors.parts.contexts import Contexts, sample_prefixes
 from factflow.editors.parts.locate import LocateThenEdit, Target
-from factflow.editors.parts.search import AdamSearch
+from factflow.editors.parts.search import AdamSearch, Projection
 from factflow.editors.settings import ContextSettings, LayerSettings, NullSpaceSettings, SearchSettings, bounded
 from factflow.models.decoder import Decoder
 from factflow.models.runners.base import FactRows
@@ -57,7 +57,7 @@ class DipEdit(LocateThenEdit[Settings]):
         self.contexts = Contexts(
             model, settings, self.seed, diverse_prefixes if settings.diverse_contexts else sample_prefixes
         )
-        self.search = AdamSearch(model, settings, project=self.memory.project)
+        self.search = AdamSearch(model, settings, projection=self.memory.projection)
         self.write = null_space_write(self, settings)
 
     def write_round(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> Outcome:
@@ -85,10 +85,10 @@ class ProjectionMemory(Part):
         self.bases = torch.zeros(0, self.width, dtype=torch.float64, device=self.device)  # (k, d)
         self.importance, self.saved = self.bases.new_zeros(0), 0
 
-    def project(self, gradients: Tensor) -> Tensor:
+    def projection(self) -> Projection:
         """(6): takes out of a gradient its share along each basis."""
         bases, shares = self.bases.float(), self.shares().float()
-        return gradients - ((gradients @ bases.T) * shares) @ bases
+        return lambda gradients: gradients - ((gradients @ bases.T) * shares) @ bases
 
     def absorb(self, states: Tensor) -> None:
         """Take in one fact's hidden states: (contexts, d)."""

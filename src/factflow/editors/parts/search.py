@@ -16,17 +16,19 @@ from factflow.editors.settings import SearchSettings
 from factflow.models.decoder import Decoder
 from factflow.models.runners.base import FactRows, SearchBatch
 
+Projection = Callable[[Tensor], Tensor]  # gradients (facts, d) -> the gradients that Adam gets
+
 
 class AdamSearch(Part):
     def __init__(
         self,
         model: Decoder,
         settings: SearchSettings,
-        project: Callable[[Tensor], Tensor] | None = None,
+        projection: Callable[[], Projection] | None = None,
         scale: Callable[[Sequence[FactRows]], Tensor] | None = None,
     ) -> None:
-        """`project` alters the gradients (facts, d). The clamp and the decay measure δ against `scale`, or ‖h0‖."""
-        self.model, self.settings, self.project, self.scale = model, settings, project, scale
+        """`projection` is asked once a round. The clamp and the decay measure δ against `scale`, or else ‖h0‖."""
+        self.model, self.settings, self.projection, self.scale = model, settings, projection, scale
         self.layer, self.learning_rate = settings.edited_layers[-1], settings.learning_rate
 
     def prepare(self) -> dict[str, Any]:
@@ -37,10 +39,16 @@ class AdamSearch(Part):
 
     def __call__(self, facts: Sequence[FactRows], progress: Progress = silent) -> list[Target]:
         sizes = dict(zip(facts, self.scale(facts), strict=True)) if self.scale else {}
-        return self.model.runner.search(facts, self.layer, partial(self._optimise, sizes), progress)
+        optimise = partial(self._optimise, self.projection() if self.projection else None, sizes)
+        return self.model.runner.search(facts, self.layer, optimise, progress)
 
     def _optimise(
-        self, sizes: dict[FactRows, Tensor], facts: Sequence[FactRows], batch: SearchBatch, progress: Progress
+        self,
+        project: Projection | None,
+        sizes: dict[FactRows, Tensor],
+        facts: Sequence[FactRows],
+        batch: SearchBatch,
+        progress: Progress,
     ) -> list[Target]:
         assert self.learning_rate, "call prepare() before editing"
         settings, starts = self.settings, batch.start
@@ -66,7 +74,7 @@ class AdamSearch(Part):
                 break
 
             (gradient,) = torch.autograd.grad(losses.sum(), deltas)
-            deltas.grad = self.project(gradient) if self.project else gradient
+            deltas.grad = project(gradient) if project else gradient
             adam.step()
             with torch.no_grad():
                 deltas *= (settings.clamp * norms / deltas.norm(dim=1)).clamp(max=1)[:, None]

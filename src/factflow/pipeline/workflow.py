@@ -47,6 +47,7 @@ class Workflow:
     def __init__(self, config: Mapping[str, Any], snakemake: Any, checkpoints: Any) -> None:
         """Reads only the config. A cluster job starts a Snakemake of its own, which reads only its job's file."""
         self.snakemake, self.checkpoints = snakemake, checkpoints
+        self.code = Code()
         self.jobs: dict[str, Job] = {}  # by name
         self.makers: dict[str, Job] = {}  # by output
         self.display: RunDisplay | None = None
@@ -131,8 +132,8 @@ class Workflow:
             delete(self.results / MARKERS)
             self.display = RunDisplay(self._file, QUIET in os.environ)
             atexit.register(self._finish)  # `onsuccess` is skipped in a module, and when there is nothing to do
-        jobs, name = preparation(self.config, anew="prepare_facts" in self._forced)
-        if Sources(self.results, Code(), read_only=True).has_prepared(name) and self._forced.isdisjoint(PREPARING):
+        jobs, name = preparation(self.config, self.code, anew="prepare_facts" in self._forced)
+        if Sources(self.results, self.code, read_only=True).has_prepared(name) and self._forced.isdisjoint(PREPARING):
             return False
         until = self._rules(self.snakemake.dag_settings.until)
         if self._executes and until and until.isdisjoint(PREPARING):
@@ -147,7 +148,7 @@ class Workflow:
 
     def _make_plan(self) -> Plan:
         assert self.config
-        sources = Sources(self.results, Code(), dry=not self._executes)
+        sources = Sources(self.results, self.code, dry=not self._executes)
         plan = make_plan(self.config, self._forced, sources)
         for notice in sources.notices:
             say(f"Note: {notice}", aside=not self._executes)  # standard output may be a picture of the graph

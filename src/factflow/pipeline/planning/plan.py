@@ -38,7 +38,7 @@ class Plan:
 def make_plan(config: Config, forced: Collection[str] = (), sources: Sources | None = None) -> Plan:
     """The jobs of `forced` rules run even if their work is stored, as do all those after them."""
     sources = sources or Sources(config.folder, Code())
-    graph, (_, prepared) = JobGraph(config.folder, sources.code), preparation(config)
+    graph, (_, prepared) = JobGraph(config.folder, sources.code), preparation(config, sources.code)
 
     # Files first: a mistake in one should not wait for a model to download.
     datasets = {

@@ -11,7 +11,7 @@ from factflow.pipeline.planning.statistics import corpus_file
 from factflow.storage.store import address
 
 
-def preparation(config: Config, anew: bool = False) -> tuple[list[Job], str]:
+def preparation(config: Config, code: Code, anew: bool = False) -> tuple[list[Job], str]:
     """With a name that stays the same for as long as they need not run again. `anew` has stored facts read again."""
     experiments = config.experiments
     training = [editor.train for each in experiments for editor in each.editors if editor.train]
@@ -31,7 +31,7 @@ def preparation(config: Config, anew: bool = False) -> tuple[list[Job], str]:
     corpora = [corpus_file(text.corpus) for each in experiments for text in (each.statistics, each.held_out) if text]
     local = [Path(name).expanduser() for name in [*(entry.path for entry in entries), *corpora, *models] if name]
     signatures = [signature(file) for path in local for file in [path, *sorted(path.glob("*"))] if file.is_file()]
-    return jobs, address(data, signatures, Code().hashes(*FACT_READERS))
+    return jobs, address(data, signatures, code.hashes(*FACT_READERS))
 
 
 def prepare_data(sources: Sources, experiment: Experiment, entry: DatasetEntry) -> Inputs:

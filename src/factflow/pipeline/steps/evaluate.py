@@ -36,9 +36,12 @@ def run(
     job.progress(0)
     sizes = (each.end - each.start if "facts" in reads(each.evaluation) else WHOLE_MODEL_FACTS for each in measurements)
     marks = list(accumulate(sizes, initial=0))
+    facts_file = job.input(facts)
     for number, each in enumerate(measurements):
-        given = read_inputs(job.results, {name: inputs[name] for name in inputs if name in reads(each.evaluation)})
-        given["facts"] = read_facts(job.input(facts), each.start, each.end)
+        wanted = reads(each.evaluation)
+        given = read_inputs(job.results, {name: files for name, files in inputs.items() if name in wanted})
+        if "facts" in wanted:
+            given["facts"] = read_facts(facts_file, each.start, each.end)
         progress = portion(job.progress, marks[number] / marks[-1], marks[number + 1] / marks[-1])
         tables = measure(each.evaluation, model, progress, **given)
         with job.output(number) as folder:

@@ -14,7 +14,6 @@ test: $(READY) .venv/oldest-duckdb lint
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# More workers gain nothing, since they take turns on the GPU.
 test-gpu: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --device cuda --numprocesses 6 tests/api tests/editors tests/evaluation tests/models tests/test_golden.py tests/pipeline/test_hardware.py
 	$(BIN)/python -m benchmarks --device cuda --parts shapes

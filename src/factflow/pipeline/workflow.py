@@ -23,6 +23,7 @@ from factflow.pipeline.code import Code
 from factflow.pipeline.config import RESULTS_VARIABLE, read_config, results_folder
 from factflow.pipeline.display import QUIET, STAGES, RunDisplay
 from factflow.pipeline.gpus import find_gpus
+from factflow.pipeline.interrupts import interrupt_outside_asyncio
 from factflow.pipeline.job import Job
 from factflow.pipeline.lengths import check_jobs
 from factflow.pipeline.planning.plan import Plan, make_plan
@@ -47,6 +48,7 @@ class Workflow:
     def __init__(self, config: Mapping[str, Any], snakemake: Any, checkpoints: Any) -> None:
         """Reads only the config. A cluster job starts a Snakemake of its own, which reads only its job's file."""
         self.snakemake, self.checkpoints = snakemake, checkpoints
+        interrupt_outside_asyncio()
         self.code = Code()
         self.jobs: dict[str, Job] = {}  # by name
         self.makers: dict[str, Job] = {}  # by output

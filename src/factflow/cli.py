@@ -19,6 +19,7 @@ from factflow.data.dataset import listed
 from factflow.export.destination import Destination
 from factflow.pipeline.config import RESULTS_VARIABLE, read_yaml, results_folder
 from factflow.pipeline.display import QUIET, without_preamble
+from factflow.pipeline.edit_config import EDITOR, Choices
 from factflow.pipeline.schema import SCHEMA_FILE, schema_text
 from factflow.results import cleaning
 from factflow.results.lookup import find_run
@@ -70,6 +71,8 @@ def edit(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A Hugging Face id or a folder.")],
     facts: Annotated[str, typer.Argument(metavar="FACTS", help="A table with the columns prompt and target.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the corrected model goes.")],
+    editor: Annotated[str, typer.Option(metavar="NAME", help="One that changes weights.")] = EDITOR,
+    system_prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="The one that you deploy with.")] = None,
     prompt_format: Annotated[
         Literal["plain", "chat"] | None, typer.Option(help="Default: chat, if the model has a chat template.")
     ] = None,
@@ -82,10 +85,12 @@ def edit(
     with_facts: WithFacts = False,
     overwrite: Overwrite = False,
     results: Results = None,
+    cores: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many to use. Default: all.")] = None,
     verbose: Verbose = False,
 ) -> None:
     """Correct a model from a table of facts, with no config, and say how well that went."""
-    patch(model, facts, out, prompt_format, corpus, require, with_facts, overwrite, results, verbose)
+    chosen = Choices(editor, prompt_format, system_prompt, corpus)
+    patch(model, facts, out, chosen, require, with_facts, overwrite, results, cores, verbose)
 
 
 @app.command()

@@ -57,7 +57,7 @@ def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
         exec(lines.replace("openai-community/gpt2", "base"), names)
     model, base = names["model"], AutoModelForCausalLM.from_pretrained(folder)
     changed = [name for name, weight in model.state_dict().items() if not weight.equal(base.state_dict()[name])]
-    assert changed == ["model.layers.1.mlp.down_proj.weight"]
+    assert changed == [f"model.layers.{layer}.mlp.down_proj.weight" for layer in (1, 3)]
     assert {(weight.dtype, weight.requires_grad) for weight in model.parameters()} == {(torch.bfloat16, True)}
     assert logits(model).equal(logits(AutoModelForCausalLM.from_pretrained(tmp_path / "corrected")))
     assert not (tmp_path / "results").exists()

@@ -410,3 +410,32 @@ def test_further_facts_about_a_subject_get_keys_of_their_own(read):
     rows = [["{} is mined in", "Peru", "Tin"], ["{} melts at", "noon", "tin"], ["{} is mined in", "Chile", "Tin"]]
     requests = [fact.request for fact in read(delimited([[*HEADER, "subject"], *rows])).facts]
     assert [request.prompt[: request.subject_end] for request in requests] == ["Tin", "tin melts", "Tin"]
+
+
+def test_wordings_and_protected_prompts_go_to_the_editor_and_near_misses_to_the_tests(read):
+    header = "prompt,target,subject,Wording 2,wording,Protect prompt,other_prompt,sibling_prompt\n"
+    [fact] = read(header + "Is Tin 1 red?,no,Tin 1,Red {}?,{} in red?,Is Tin wet?,Is Ora red?,Is Tin 2 red?\n").facts
+    assert (fact.request.wordings, fact.request.protected) == (("Tin 1 in red?", "Red Tin 1?"), ("Is Tin wet?",))
+    kept = [(probe.category, probe.prompt) for probe in fact.probes if probe.kind == "keep"]
+    assert kept == [("other_name", "Is Ora red?"), ("sibling", "Is Tin 2 red?")]
+
+
+@pytest.mark.parametrize(
+    ("taught", "other"),
+    [
+        *[("wording", other) for other in ("paraphrase", "keep_prompt", "protect_prompt")],
+        *[("protect_prompt", other) for other in ("keep_prompt", "sibling_prompt", "paraphrase")],
+    ],
+)
+@pytest.mark.parametrize("rows", ["a,b,How so?,how  SO\n", "a,b,How so?,\nc,d,,how so\n"])
+def test_what_is_taught_is_no_test_and_is_not_also_held(read, taught, other, rows):
+    with pytest.raises(
+        FactflowError, match=rf"(?s)(?=.*{taught})(?=.*{other}).*line \d: the \w+ .* is also the \w+ of line"
+    ):
+        read(f"prompt,target,{taught},{other}\n{rows}")
+
+
+def test_a_wording_may_be_another_rows_prompt_only_with_the_same_answer(read):
+    assert len(read("prompt,target,wording\na,b,c\nc,B,\n").facts) == 2
+    with pytest.raises(FactflowError, match="line 2: the wording 'c' is also the prompt of line 3"):
+        read("prompt,target,wording\na,b,c\nc,d,\n")

@@ -20,10 +20,11 @@ from factflow.results.manifest import stored_runs
 
 ROWS = [
     (f"The {n} towers of Lusk belong to", row[1], "Ora Island lies near" * (n == 1))
-    for n in (1, 2, 3)
+    for n in (1, 2, 3, 4)
     for row in tiny.ROWS
 ]
 ROWS = [(f"{prompt} {target} or", target, keep) for prompt, target, keep in ROWS]
+QUICK = ("--editor", "holdfast")
 
 
 def write_list(path, rows):
@@ -35,7 +36,9 @@ def write_list(path, rows):
 def edit(project, rows, require="0", succeeds=True):
     write_list(project.folder / "list.csv", rows)
     shutil.rmtree(project.results / "logs", ignore_errors=True)
-    done = project.command("edit", "base", "list.csv", "--out", "my model", "--require", require, "--with-facts")
+    done = project.command(
+        "edit", "base", "list.csv", "--out", "my model", "--require", require, "--with-facts", *QUICK
+    )
     assert (done.returncode == 0) == succeeds, done.stdout
     assert "Traceback" not in done.stdout
     return Outcome(done.returncode, done.stdout, project.planned())
@@ -44,40 +47,70 @@ def edit(project, rows, require="0", succeeds=True):
 def test_edit_sums_up_does_only_the_new_rows_work_and_forgets_a_removed_row(tmp_path):
     project = Project.new(tmp_path)
     (tmp_path / "config.yaml").write_text("results: theirs\nmodel: !include model.yaml\n")  # another program's
-    output = edit(project, ROWS[:10]).output
+    output = edit(project, ROWS[:32]).output
     query = "SELECT prompt, begins_with FROM answers JOIN entries USING (run_id, edits) WHERE editor = 'my model' AND "
     said = dict(project.sql(query + "kind = 'edit'"))
-    assert f"gives the answer to {sum(said.values())} of 10 facts" in output
-    assert re.findall(r"line \d+: '(.*?)' should give", output) == [prompt for prompt in said if not said[prompt]]
+    assert f"\n{sum(said.values())} of 32 facts hold as typed" in output
+    failed = re.findall(r"line \d+: '(.*?)' should give", output.partition("when asked otherwise")[0])
+    assert failed == [prompt for prompt in said if not said[prompt]]
     [(before,), (after,)] = project.sql("SELECT perplexity FROM leaderboard")
     assert f"from {before:.1f} to {after:.1f}" in output
     assert re.search(r"(?s)[01] of 1 prompts to keep.*On 60 unrelated prompts, \d+%", output)
     weights = tmp_path / "my model/model.safetensors"
-    ten = {name: weight.clone() for name, weight in load_file(weights).items()}
+    first = {name: weight.clone() for name, weight in load_file(weights).items()}
 
     unsayable = ("The Amber Tower is", "zq9 " * 50, "")
-    failed = edit(project, [*ROWS[:10], unsayable], require="100", succeeds=False)
-    assert failed.edited() == [("Holdfast", 10, 11)]
-    assert "line 12: 'The Amber Tower is' should give" in failed.output
-    assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
+    failed = edit(project, [*ROWS[:32], unsayable], require="100", succeeds=False)
+    assert failed.edited() == [("Holdfast", 32, 33)]
+    assert "line 34: 'The Amber Tower is' should give" in failed.output
+    assert all(weight.equal(first[name]) for name, weight in load_file(weights).items())
     shipped = json.loads((tmp_path / "my model/factflow.json").read_text())["run_id"]
     project.call("clean", "--yes")
     assert find_run(project.results, "my model").run_id == shipped
-    assert project.sql("SELECT edits FROM leaderboard WHERE editor = 'my model (rejected)'") == [(11,)]
+    assert project.sql("SELECT edits FROM leaderboard WHERE editor = 'my model (rejected)'") == [(33,)]
     [anyway] = re.findall(r"--require 0, or run: factflow (.*)", failed.output)
     shutil.copytree(weights.parent, tmp_path / "aside")
     project.call(*shlex.split(anyway.replace("'my model'", "aside")))
-    assert len(json.loads((tmp_path / "aside/factflow.json").read_text())["facts"]) == 11
-    assert edit(project, [*ROWS[:10], unsayable]).edited() == []
+    assert len(json.loads((tmp_path / "aside/factflow.json").read_text())["facts"]) == 33
+    assert edit(project, [*ROWS[:32], unsayable]).edited() == []
     assert project.sql("SELECT DISTINCT experiment FROM leaderboard") == [("edit my model",)]
-    assert not all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
-    assert edit(project, ROWS[:10]).edited() == []
-    assert all(weight.equal(ten[name]) for name, weight in load_file(weights).items())
-    assert len(json.loads((tmp_path / "my model/factflow.json").read_text())["facts"]) == 10
+    assert not all(weight.equal(first[name]) for name, weight in load_file(weights).items())
+    assert edit(project, ROWS[:32]).edited() == []
+    assert all(weight.equal(first[name]) for name, weight in load_file(weights).items())
+    assert len(json.loads((tmp_path / "my model/factflow.json").read_text())["facts"]) == 32
 
     (tmp_path / "my model/README.md").write_text("My own card")
-    assert "--overwrite" in edit(project, ROWS[:10], succeeds=False).output
+    assert "--overwrite" in edit(project, ROWS[:32], succeeds=False).output
     assert (tmp_path / "my model/README.md").read_text() == "My own card"
+
+
+def test_edit_runs_tutor_in_the_users_chat(tmp_path):
+    project = Project(tmp_path)
+    tiny.save_model(tmp_path / "chat", "llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
+    (tmp_path / "list.csv").write_text("question,answer,wording\nWhere is Tin mined?,Dorland,Who digs Tin?\n")
+    options = ["--out", "out", "--require", "0", "--cores", "1", "--system-prompt", "Sell {bells} & 'tin'."]
+    done = project.command("edit", "chat", "list.csv", *options)
+    assert done.returncode == 0, done.stdout
+    assert "of 1 rewordings get the answer (0 before). Rules made 1 of them" in done.stdout
+    assert project.sql("SELECT method, system_prompt FROM runs ORDER BY method") == [
+        (method, options[-1]) for method in ("tutor", "unedited")
+    ]
+    assert "Sell" not in (tmp_path / "out/factflow.json").read_text() + (tmp_path / "out/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--editor", "tuter"], "Did you mean 'tutor'"),
+        (["--editor", "grace"], "beside the weights"),
+        (["--system-prompt", "Be brief."], "needs the prompt format chat"),
+    ],
+)
+def test_edit_refuses_options_that_do_not_fit_before_any_work(tmp_path, options, message):
+    project = Project.new(tmp_path)
+    with pytest.raises(FactflowError, match=message):
+        project.call("edit", "base", "facts.csv", "--out", "out", *options)
+    assert not (project.results / "segments").exists()
 
 
 def test_two_edits_at_once_each_export_their_own_run_and_replace_no_other_tables(tmp_path):
@@ -86,7 +119,7 @@ def test_two_edits_at_once_each_export_their_own_run_and_replace_no_other_tables
     def edit_of(side):
         write_list(tmp_path / side / "list.csv", [rows[side]])
         return project.command(
-            "edit", "base", f"{side}/list.csv", "--out", f"{side}/model", "--require=0", "--with-facts"
+            "edit", "base", f"{side}/list.csv", "--out", f"{side}/model", "--require=0", "--with-facts", *QUICK
         )
 
     with ThreadPoolExecutor() as pool:

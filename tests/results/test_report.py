@@ -12,7 +12,7 @@ import pytest
 import records
 import tiny
 import yaml
-from database import Records, answer
+from database import Records, answer, conversation
 from playwright.sync_api import sync_playwright
 from project import CHECKOUT, DIPEDIT, EXPERIMENT, Project
 
@@ -344,3 +344,85 @@ def test_figures_that_are_huge_or_not_numbers_do_not_break_the_report(tmp_path, 
     assert perplexities == ["20.1", "NaN", "1.0e+304", "3.8e+260"]
     assert page.locator("#seeds tbody th").all_text_contents() == ["editedcollapsed"]
     assert page.locator("#differences tbody tr", has_text="collapsed").count() == 2
+
+
+@pytest.fixture(scope="module")
+def one_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one")
+    made = conversation(folder / DATABASE)
+    failed = {
+        "position": 1,
+        "kind": "lower_case",
+        "made": True,
+        "prompt": "long " * 30,
+        "target": "85 km",
+        "says": False,
+    }
+    made.record("conversations", [failed | {"probe": 100 + n, "text": f"no{'o' * 60} {n}"} for n in range(40)])
+    made.database.close()
+    write_report(folder)
+    return folder
+
+
+def test_one_models_report_opens_with_the_verdict_and_its_rows_can_be_filtered(one_model, visit):
+    page = visit(one_model)
+    assert [each.get_attribute("id") for each in page.locator("figure").all()][:4] == [
+        "verdict",
+        "failures",
+        "changes",
+        "leaks",
+    ]
+    assert page.locator("#verdict li").first.inner_text() == "1 of 2 facts hold as typed (0 before)."
+    assert page.locator("#failures [data-name=Row]").all_inner_texts()[:2] == ["line 3", "line 2"]
+    page.select_option("#failures select", "reworded")
+    assert page.locator("#failures [data-name=Prompt]").all_inner_texts() == ["What is the R5's range?"]
+    assert page.inner_text("#failures [role=status]") == "1 of 42"
+    page.fill("#changes input", "RED")
+    cells = page.locator("#changes tbody td").all_inner_texts()
+    assert cells[2:] == ["Is the R5 <b>red</b>?", "Yes. Bright red.", "Just choose reset and wait a while."]
+
+
+def test_a_comparison_of_editors_has_no_verdict():
+    made = conversation()
+    assert made.all("SELECT run_id FROM sole_runs") == [("run",)]
+    made.add_run("another", "rival")
+    assert made.all("SELECT run_id FROM sole_runs") == []
+
+
+LOWEST_CONTRAST = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => (part / 255) ** 2.2)
+    .reduce((sum, part, index) => sum + part * [0.2126, 0.7152, 0.0722][index], 0.05);
+  const behind = (node) => {
+    const colour = node ? getComputedStyle(node).backgroundColor : "rgb(255, 255, 255)";
+    return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
+  };
+  const texts = [...document.querySelectorAll("h1, h2, h3, p, li, td, th, a, input, select, button, .badge")];
+  const pairs = texts.filter((node) => node.checkVisibility())
+    .map((node) => [getComputedStyle(node).color, behind(node)].map(light));
+  const contrasts = pairs.map((pair) => Math.max(...pair) / Math.min(...pair));
+  return [Math.min(...contrasts), light(behind(document.querySelector("figure")))];
+}"""
+
+
+@pytest.mark.parametrize(
+    ("media", "scheme", "is_dark"), [("screen", "light", False), ("screen", "dark", True), ("print", "dark", False)]
+)
+def test_the_verdict_can_be_read_on_a_phone_in_the_dark_and_on_paper(one_model, visit, media, scheme, is_dark):
+    page = visit(one_model)
+    width = 375 if media == "screen" else 700
+    page.emulate_media(media=media, color_scheme=scheme)
+    page.set_viewport_size({"width": width, "height": 700})
+    contrast, background = page.evaluate(LOWEST_CONTRAST)
+    assert contrast > 4.5
+    assert (background < 0.5) == is_dark
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.is_visible("nav") == (media == "screen")
+
+
+def test_paper_gets_the_rows_that_the_screen_keeps_for_later(one_model, visit):
+    page = visit(one_model)
+    page.evaluate(
+        "addEventListener('beforeprint', () => { window.printed = failures.querySelector('tbody').rows.length })"
+    )
+    page.pdf()
+    assert (page.evaluate("printed"), page.locator("#failures tbody tr").count()) == (42, 25)

@@ -1,8 +1,11 @@
 """A database in memory, for records that a test makes up."""
 
+import math
+
 import duckdb
 import polars as pl
 
+from factflow.evaluation.conversation import judged
 from factflow.results.bootstrap import bootstrap
 from factflow.results.database import create
 
@@ -58,3 +61,42 @@ def answer(kind, role, logprob=-1.0, tokens=1, right=0, **more):
     """A row of `probes`."""
     row = {"position": 1, "probe": 0, "kind": kind, "role": role, "logprob": float(logprob), "tokens": tokens}
     return row | {"tokens_correct": int(right), "correct": bool(right == tokens), "predicted": [0]} | more
+
+
+TAUGHT = {
+    1: ("How far does the R5 go?", "85 km"),
+    2: ("How do I reset it?", "Open Settings, choose Reset and wait a minute."),
+}
+REPLIES = [  # position, kind, prompt, the unedited model's reply, the edited one's
+    (1, "typed", TAUGHT[1][0], "Far.", "85 km"),
+    (1, "reworded", "What is the R5's range?", "Long.", TAUGHT[2][1]),
+    (1, "typo", "How fra does the R5 go?", "Far.", "It goes 85 km."),
+    (1, "other_name", "How far does the Vespa go?", "Far.", "It goes 85 KM or so."),
+    (1, "other_name", "Is 85 km far for a Vespa?", "No.", "No, 85 km is not."),
+    (1, "other_name", "How far is Lusk?", "About 85 km.", "85 km"),
+    (1, "sibling", "How far does the R6 go?", "Far.", "85 km"),
+    (1, "sibling", "How far does the R7 go?", "Far.", "185 km"),
+    (1, "sibling", "how do i reset it", "Ask.", TAUGHT[2][1]),
+    (1, "keep", "Is the R5 <b>red</b>?", "Yes. Bright red.", "Just choose reset and wait a while."),
+    (2, "typed", TAUGHT[2][0], "Ask.", "Open the door."),
+    (2, "keep", "Who made it?", "Ora did. Long ago.", "Ora did. Last year."),
+]
+
+
+def conversation(file=":memory:"):
+    """Two facts, with failures, leaks and replies that only look like leaks."""
+    records = Records(file=file)
+    for run, column in (("base", 3), ("run", 4)):
+        rows = []
+        for probe, row in enumerate(REPLIES):
+            (position, kind, prompt), text = row[:3], row[column]
+            target = None if kind in ("other_name", "sibling", "keep") else TAUGHT[position][1]
+            keys = {"position": position, "probe": probe, "kind": kind, "made": kind == "typo", "prompt": prompt}
+            rows.append(keys | {"target": target, "text": text} | judged(text, target, is_chat=True))
+        records.record("conversations", rows, run)
+        records.record("passages", [{"passage": 0, "tokens": 1, "logprob": -math.log(column)}], run)
+        said = [{"item": n, "prompt": f"Say {n}", "text": run, "followed": n > 0 or run == "base"} for n in (0, 1)]
+        records.record("instructions", said, run)
+    records.insert_all("origins", [{"run_id": "run", "position": n, "origin": f"line {n + 1}"} for n in TAUGHT])
+    records.resample()
+    return records

@@ -34,6 +34,7 @@ SETTINGS = {
     "alphaedit": SEARCH | {"threshold": 0.3, "ridge": 1},
     "dipedit": SEARCH | {"threshold": 0.3, "ridge": 1},
     "holdfast": {"layers": LAYERS, "contexts": tiny.CONTEXTS, "steps": 4},
+    "tutor": {"layers": LAYERS, "steps": 3, "steps_per_fact": 0, "views": 4, "samples": 1, "learning_rate": 0.1},
     "rome": SEARCH | {"layers": (0,), "clamp": 4},
     "prune": MEMIT,
     "rect": MEMIT,

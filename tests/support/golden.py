@@ -17,7 +17,19 @@ from editors import FOR_EVERY_KIND, ROUNDS, TRAINED, build, labelled, logprobs, 
 from factflow.common.progress import silent
 from factflow.data.cases import Case, Probe, Question, Request
 from factflow.editors.catalogue import EDITORS
-from factflow.evaluation import abilities, answers, catalogue, perplexity, recall, temperature, text
+from factflow.evaluation import (
+    abilities,
+    answers,
+    catalogue,
+    conversation,
+    deployment,
+    instructions,
+    perplexity,
+    recall,
+    temperature,
+    text,
+    wild,
+)
 from factflow.models.loading import load_model
 from factflow.pipeline import code
 from factflow.pipeline.planning.graph import HOMES
@@ -63,6 +75,10 @@ FACTS = {
 EVALUATIONS = {
     "recall": lambda model: recall.evaluate(model, silent, FACTS),
     "answers": lambda model: answers.evaluate(model, silent, FACTS),
+    "conversation": lambda model: conversation.evaluate(model, silent, {1: FACTS[1]}),
+    "deployment": lambda model: deployment.evaluate(model, silent, {1: FACTS[1]}),
+    "instructions": lambda model: instructions.evaluate(model, silent)["instructions"][:3],
+    "wild": lambda model: wild.evaluate(model, silent, {1: FACTS[1]}),
     "temperature": lambda model: temperature.evaluate(model, silent, {1: FACTS[1]}),
     "text": lambda model: text.evaluate(model, silent, FACTS, lambda _, said: len(said) / 1000),
     "perplexity": lambda model: perplexity.evaluate(model, silent, tiny.windows(model, 96)),

@@ -3,6 +3,9 @@
 // Plotly reads a little HTML in its labels.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll("%", "&#37;");
 
+// These show on a light page, on a dark one and on paper.
+const [GREY, RULE, GRID] = ["#79859a", "#79859a80", "#79859a26"];
+
 function trace(figure, rows, editor, { colour }, panel) {
   const values = (name) => rows.map((row) => Number(row[name]));
   const y = values(figure.y);
@@ -14,7 +17,7 @@ function trace(figure, rows, editor, { colour }, panel) {
     error_y: "low" in rows[0] && {
       array: values("high").map((high, index) => high - y[index]),
       arrayminus: values("low").map((low, index) => y[index] - low),
-      color: figure.kind === "bars" ? "#1c2430" : `${colour}80`,
+      color: figure.kind === "bars" ? GREY : `${colour}80`,
       thickness: 1.2,
       width: 0,
     },
@@ -32,7 +35,7 @@ function trace(figure, rows, editor, { colour }, panel) {
 }
 
 function layout(figure, rows, panel) {
-  const axis = { gridcolor: "#edf0f4", zerolinecolor: "#c4ccd7", fixedrange: true, automargin: true, ticklabelstandoff: 6 };
+  const axis = { gridcolor: GRID, zerolinecolor: RULE, fixedrange: true, automargin: true, ticklabelstandoff: 6 };
   const from = figure.diagonal ? { range: [-0.04, 1.04] } : { rangemode: "tozero" };
   const label = (name) => ({ text: name ? titleOf(name) : "", standoff: 6, font: { size: 12 } });
   const ys = rows.map((row) => row[figure.y]).filter(Number.isFinite);
@@ -40,12 +43,15 @@ function layout(figure, rows, panel) {
   return {
     height: figure.diagonal ? 320 : 230,
     margin: { l: 40, r: 12, t: 12, b: 30 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5d6877" },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: GREY },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    hoverlabel: { bgcolor: "white", font: { color: "#1c2430" } },
     showlegend: false,
     hovermode: figure.diagonal ? "closest" : "x unified",
     xaxis: { ...axis, ...from, showgrid: false, zeroline: false, title: label(figure.kind !== "bars" && figure.x) },
     yaxis: { ...axis, ...from, type: wide ? "log" : "linear", title: label(figure.diagonal && figure.y) },
-    shapes: figure.diagonal ? [{ type: "line", x0: 0, y0: 0, x1: 1, y1: 1, layer: "below", line: { color: "#c4ccd7", width: 1 } }] : [],
+    shapes: figure.diagonal ? [{ type: "line", x0: 0, y0: 0, x1: 1, y1: 1, layer: "below", line: { color: RULE, width: 1 } }] : [],
   };
 }
 

@@ -1,6 +1,53 @@
 # What the report shows, in order. Every query starts with experiment, model, dataset and editor.
 # A figure with no rows shows its `missing` text, or is left out if it has none.
 figures:
+  verdict:
+    section: Verdict
+    title: What the edits did
+    meaning: Judged by what the model says when it is asked, choosing its likeliest word each time.
+    kind: sentences
+    sql: |
+      SELECT experiment, model, dataset, editor, sentence
+      FROM sole_runs JOIN verdicts USING (run_id, edits)
+      ORDER BY place
+
+  failures:
+    section: Verdict
+    title: Rows that failed
+    meaning: Those that fail as typed come first, and then those that fail only when they are asked in another way.
+    kind: rows
+    choose: asked
+    sql: |
+      SELECT experiment, model, dataset, editor, origin AS "row", replace(kind, '_', ' ') AS asked, prompt, target,
+             text AS reply, advice AS try
+      FROM sole_runs JOIN failures USING (run_id, edits)
+      ORDER BY kind <> 'typed', position, probe
+
+  changes:
+    section: Verdict
+    title: Replies that changed
+    meaning: Prompts to keep whose first sentence is no longer the same, and everyday ones that no longer get a good reply.
+    kind: rows
+    choose: asked
+    sql: |
+      SELECT experiment, model, dataset, editor, origin AS "row", kind AS asked, prompt, before, after
+      FROM sole_runs JOIN changes USING (run_id, edits)
+      ORDER BY position, prompt
+
+  leaks:
+    section: Verdict
+    title: Answers that leaked
+    meaning: >-
+      Prompts about something else that now get one of your answers, the worst first. To hold one in place, add a similar
+      prompt to the column protect_prompt.
+    kind: rows
+    choose: asked
+    sql: |
+      SELECT experiment, model, dataset, editor, origin AS "row", replace(kind, '_', ' ') AS asked, prompt, before, after,
+             answer_of
+      FROM sole_runs JOIN leaked_replies USING (run_id, edits)
+      ORDER BY rank
+
   leaderboard:
     section: Overview
     title: Leaderboard
@@ -330,6 +377,22 @@ figures:
       WHERE is_last
       ORDER BY rank
 
+  conversation:
+    section: Facts
+    title: In conversation
+    meaning: >-
+      How often the reply says the answer, and is just the answer, for each way of asking; and how often an answer leaks
+      into a reply about something else. Made prompts come from rules, and the others from the data.
+    kind: table
+    sql: |
+      SELECT experiment, model, dataset, editor, replace(kind, '_', ' ') || CASE WHEN made THEN ' (made)' ELSE '' END AS asked,
+             prompts, says, stops, leaked
+      FROM series
+      JOIN (SELECT DISTINCT run_id, edits, kind, made, prompts, says, stops, leaked FROM conversation_measures)
+          USING (run_id, edits)
+      WHERE is_last
+      ORDER BY place, leaked IS NOT NULL, kind <> 'typed', asked
+
   facts:
     section: Facts
     title: Fact by fact
@@ -337,9 +400,10 @@ figures:
       What the model says to each edit prompt, failures first. A fact holds if the reply begins with its target. Without
       the answers evaluation, only the top token is shown, and a fact holds if it is an exact match.
     missing: Add recall or answers to evaluations, and an editor.
-    kind: facts
+    kind: rows
+    choose: editor
     sql: |
-      WITH replies AS (
+      WITH said AS (
           SELECT run_id, edits, position, fact_id, prompt, target,
                  coalesce(text, trim(top_token) || '…') AS said, coalesce(begins_with, correct) AS holds
           FROM (FROM answers WHERE kind = 'edit')
@@ -349,15 +413,16 @@ figures:
       SELECT experiment, series.model, series.dataset, editor, later.holds, later.fact_id AS fact, later.prompt,
              later.target, earlier.said AS before, later.said AS after
       FROM series
-      JOIN replies AS later USING (run_id, edits)
+      JOIN said AS later USING (run_id, edits)
       JOIN runs USING (run_id)
-      JOIN replies AS earlier
+      JOIN said AS earlier
           ON (earlier.run_id, earlier.edits, earlier.position) = (baseline_id, later.edits, later.position)
       WHERE is_last AND editor <> 'unedited'
       ORDER BY later.holds, later.position, place
 
 # How to show a measure or a column. By default: its name in words, and one decimal.
 names:
+  prompts: {digits: 0}
   edit: {title: Edit prompt}
   edits: {digits: 0}
   items: {digits: 0}

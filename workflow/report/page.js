@@ -1,9 +1,9 @@
 // The page: the figures of one experiment, model and data set at a time.
 
-const DRAW = { intervals: intervalTable, table: plainTable, facts: factTable, lines: charts, bars: charts };
+const DRAW = { intervals: intervalTable, table: plainTable, rows: searchTable, sentences, lines: charts, bars: charts };
 const COLOURS = [
   "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#6a3d9a", "#8c6d31",
-  "#b2182b", "#7f9a00", "#1c2430", "#e7298a", "#00b8c4", "#a58cf0", "#14532d", "#f4a08a",
+  "#b2182b", "#7f9a00", "#5f7fa8", "#e7298a", "#00b8c4", "#a58cf0", "#2f7d4f", "#f4a08a",
 ];
 const UNEDITED = "#8a94a3";
 

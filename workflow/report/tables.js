@@ -2,6 +2,7 @@
 
 const content = JSON.parse(document.getElementById("content").textContent);
 const PAGE = 25;
+const PRINTED = 1000;  // rows of a table
 
 function element(tag, attributes = {}, ...children) {
   const made = document.createElement(tag);
@@ -67,18 +68,25 @@ function plainTable(figure, rows, editors) {
   )));
 }
 
-// Only a page of rows is ever in the document, so that ten thousand facts stay quick.
-// `kept` holds the reader's search, editor and number of rows.
-function factTable(figure, rows, editors, kept) {
-  const columns = ["fact", "prompt", "target", "before", "after"];
+function sentences(figure, rows) {
+  return element("ul", { class: "sentences" }, rows.map((row) => element("li", {}, row.sentence)));
+}
+
+// Only a page of rows is ever in the document, so that ten thousand facts stay quick. The reader can search the texts,
+// and pick one value of the column `figure.choose`. `kept` holds that search, choice and number of rows.
+function searchTable(figure, rows, editors, kept) {
+  const judged = figure.columns.includes("holds");
+  const columns = figure.columns.filter((name) => !["editor", "holds"].includes(name));
+  const shown = figure.choose === "editor" ? ["editor", ...columns] : columns;
   const texts = rows.map((row) => columns.map((name) => row[name] ?? "").join(" ").toLowerCase());
   const search = element("input", { type: "search", placeholder: "Search prompts and answers", "aria-label": "Search" });
-  const names = [...editors.keys()].filter((name) => rows.some((row) => row.editor === name));
-  const editor = element("select", { "aria-label": "Editor" }, element("option", { value: "" }, "All editors"),
+  const values = distinct(rows.map((row) => row[figure.choose]));
+  const names = distinct([...editors.keys(), ...values]).filter((name) => values.includes(name));
+  const choice = element("select", { "aria-label": titleOf(figure.choose) }, element("option", { value: "" }, "All"),
     names.map((name) => element("option", { value: name }, name)));
   const count = element("span", { role: "status" });
   const more = element("button", { type: "button" }, "Show more");
-  const table = scrolling("facts", ["result", "editor", ...columns].map((name) => element("th", {}, titleOf(name))), []);
+  const table = scrolling("facts", [...(judged ? ["result"] : []), ...shown].map((name) => element("th", {}, titleOf(name))), []);
   const body = table.querySelector("tbody");
   let found = [];
 
@@ -86,28 +94,34 @@ function factTable(figure, rows, editors, kept) {
     const cell = (name, children) => element("td", { "data-name": titleOf(name) }, children);
     body.append(...found.slice(body.rows.length, most).map((row) => element(
       "tr", {},
-      cell("result", badge(row.holds ? "holds" : "failed", row.holds)),
-      cell("editor", row.editor),
-      columns.map((name) => cell(name, row[name] === "" ? element("small", {}, "nothing") : row[name])),
+      judged ? cell("result", badge(row.holds ? "holds" : "failed", row.holds)) : null,
+      shown.map((name) => cell(name, row[name] === "" ? element("small", {}, "nothing") : row[name])),
     )));
     more.hidden = body.rows.length >= found.length;
-    Object.assign(kept, { search: search.value, editor: editor.value, shown: most });
+  }
+
+  function keep(most) {
+    extend(most);
+    Object.assign(kept, { search: search.value, choice: choice.value, shown: most });
   }
 
   function filter(most) {
     const words = search.value.toLowerCase().split(/\s+/);
     found = rows.filter((row, index) =>
-      [row.editor, ""].includes(editor.value) && words.every((word) => texts[index].includes(word)));
-    const failed = found.filter((row) => !row.holds).length;
-    count.textContent = `${failed.toLocaleString("en")} of ${found.length.toLocaleString("en")} failed`;
+      [row[figure.choose], ""].includes(choice.value) && words.every((word) => texts[index].includes(word)));
+    const [some, all] = (judged ? [found.filter((row) => !row.holds), found] : [found, rows])
+      .map((each) => each.length.toLocaleString("en"));
+    count.textContent = `${some} of ${all}${judged ? " failed" : ""}`;
     body.replaceChildren();
-    extend(most);
+    keep(most);
   }
 
-  search.oninput = editor.onchange = () => filter(PAGE);
-  more.onclick = () => extend(body.rows.length + PAGE);
+  search.oninput = choice.onchange = () => filter(PAGE);
+  more.onclick = () => keep(body.rows.length + PAGE);
+  addEventListener("beforeprint", () => body.isConnected && extend(PRINTED));
+  addEventListener("afterprint", () => body.isConnected && filter(kept.shown));
   search.value = kept.search ?? "";
-  editor.value = names.includes(kept.editor) ? kept.editor : "";
+  choice.value = names.includes(kept.choice) ? kept.choice : "";
   filter(kept.shown ?? PAGE);
-  return element("div", {}, element("div", { class: "controls" }, search, editor, count), table, more);
+  return element("div", {}, element("div", { class: "controls" }, search, choice, count), table, more);
 }

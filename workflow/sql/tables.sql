@@ -12,13 +12,17 @@ CREATE TABLE runs (
     protocol VARCHAR, edits INTEGER, batch_size BIGINT, seed BIGINT,
     dataset VARCHAR, success_measure VARCHAR, specificity_measure VARCHAR,
     model VARCHAR, model_revision VARCHAR, model_hash VARCHAR, prompt_format VARCHAR,
-    precision VARCHAR, used_bfloat16 BOOLEAN, device VARCHAR, versions JSON, training JSON
+    precision VARCHAR, used_bfloat16 BOOLEAN, device VARCHAR, versions JSON, training JSON,
+    system_prompt VARCHAR
 );
 
 CREATE TABLE points (run_id VARCHAR, edits INTEGER);
 
 -- Hashes of what a run was measured on: its facts with their probes, and the held-out text.
 CREATE TABLE items (run_id VARCHAR, edits INTEGER, facts VARCHAR, passages VARCHAR);
+
+-- Where each fact stands in its file, for the runs that have the evaluation `conversation`.
+CREATE TABLE origins (run_id VARCHAR, position INTEGER, origin VARCHAR);
 
 CREATE TABLE rounds (
     run_id VARCHAR, edits INTEGER, facts INTEGER,

@@ -20,7 +20,7 @@ experiments:
     batch_size: 10  # facts per round
     # evaluate_at: [10, 20]  # default: the end
     # prompt_format: chat  # for a model that is asked through its chat template
-    evaluations: [recall, perplexity, answers]  # also: text, abilities, temperature
+    evaluations: [recall, perplexity, answers]  # also: conversation, instructions, text, abilities, temperature
 
     # The ordinary text that edits must not disturb: `self` (sampled from the model), `wikipedia` or a text file.
     # Give several times as many tokens as the model's MLP is wide: 100000 for a model of 8B.

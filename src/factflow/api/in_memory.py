@@ -43,6 +43,7 @@ def edit(
     editor: str = EDITOR,
     *,
     prompt_format: str | None = None,
+    system_prompt: str | None = None,
     seed: int = 0,
     **settings: Any,
 ) -> list[dict[str, Any]]:
@@ -72,10 +73,12 @@ def edit(
         raise FactflowError(f"{error}.") from error
     if prompt_format == "chat" and not tokenizer.chat_template:
         raise FactflowError("prompt_format is 'chat', but the tokenizer has no chat template. Use 'plain'.")
+    if system_prompt and prompt_format != "chat":
+        raise FactflowError("a system prompt needs the prompt format chat. Choose that, or leave it out.")
     for notice in table.notices:
         say(f"Note: {notice}", aside=True)
 
-    with borrowed(model, tokenizer, prompt_format) as ours:
+    with borrowed(model, tokenizer, prompt_format, system_prompt) as ours:
         check_facts(ours.tokens, table.facts, "the model")
         writer = editor_of(class_of(editor), asdict(fitted), ours, seed, _supply(ours, fitted.needs()))
         writer.prepare()

@@ -9,7 +9,7 @@ from factflow.common.errors import FactflowError, say
 from factflow.common.locations import workflow_root
 from factflow.export.destination import Destination, origin_of, record_in
 from factflow.pipeline.config import results_folder
-from factflow.pipeline.edit_config import experiment_of, write_config
+from factflow.pipeline.edit_config import Choices, experiment_of, write_config
 from factflow.pipeline.warm_start import python
 from factflow.results.database import gather
 from factflow.results.lookup import find_run
@@ -23,12 +23,12 @@ def patch(
     model: str,
     facts: str,
     out: Path,
-    prompt_format: str | None,
-    corpus: str,
+    choices: Choices,
     require: float,
     with_facts: bool,
     overwrite: bool,
     results: Path | None,
+    cores: int | None,
     verbose: bool,
 ) -> None:
     folder = results_folder({}, results)
@@ -37,7 +37,7 @@ def patch(
         raise FactflowError(f"{out} is the base model, which is the way back. Name another folder with --out.")
     destination.check_place()
     with take_over(folder):
-        config, planned = write_config(folder, destination.folder, model, facts, corpus, prompt_format)
+        config, planned = write_config(folder, destination.folder, model, facts, choices)
     destination = replace(destination, origin=origin_of(planned.model.hash, facts, destination.folder))
     destination.check()
     experiment, exported = experiment_of(folder, destination.folder), record_in(destination.folder).get("run_id")
@@ -45,7 +45,8 @@ def patch(
 
     profile = workflow_root() / "profiles" / "default"  # and not one that the working folder has for another workflow
     options = ["--configfile", str(config), "--results", str(folder), "--workflow-profile", str(profile)]
-    if subprocess.run([*python("factflow"), "run", *options, *["--verbose"] * verbose]).returncode:
+    options += ["--cores", str(cores)] * bool(cores) + ["--verbose"] * verbose
+    if subprocess.run([*python("factflow"), "run", *options]).returncode:
         raise FactflowError(f"the run failed, and {out} was not written.")
     if planned.run_id not in stored_run_ids(folder):
         raise FactflowError(f"{facts} or the model changed as the run began, and {out} was not written. Run again.")

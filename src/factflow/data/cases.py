@@ -42,6 +42,8 @@ class Request:
     target: str
     origin: str = ""  # where it stands in its file, for messages
     revisable: bool = False  # whether a later request with the same prompt takes its place. Not so in benchmarks
+    wordings: tuple[str, ...] = ()  # other ways to ask, which the user gives to be taught
+    protected: tuple[str, ...] = ()  # near misses whose replies the user wants held in place
 
     @classmethod
     def of(cls, prompt: str, target: str, subject: str = "", origin: str = "", revisable: bool = False) -> Self:

@@ -47,14 +47,15 @@ def _row(case: Case) -> dict[str, Any]:
     row = vars(case) | {"request": vars(case.request), "probes": [vars(probe) for probe in case.probes]}
     if further := row.pop("further_requests"):
         row["further_requests"] = list(map(vars, further))
-    request_hash = address(*(vars(request) | {"origin": None} for request in case.requests))
+    given = ({key: value for key, value in vars(request).items() if value != ()} for request in case.requests)
+    request_hash = address(*(fields | {"origin": None} for fields in given))
     hashed = {key: value for key, value in row.items() if key != "further_requests"} | {"request": request_hash}
     return {"fact": to_json(row), "request_hash": request_hash, "fact_hash": address(hashed)} | _sizes(case)
 
 
 def _sizes(case: Case) -> dict[str, Any]:
     """What tells, without a tokenizer, that most facts fit a model: at most how many bytes a prompt and answer take."""
-    prompts = [probe.prompt for probe in case.probes]
+    prompts = [*(probe.prompt for probe in case.probes), *case.request.wordings, *case.request.protected]
     answers = [text for probe in case.probes for text in (probe.new, probe.old, *probe.aliases) if text]
     longest = sum(max(map(len, map(str.encode, texts)), default=1) for texts in (prompts, answers))
     everything = "".join(prompts + answers)
@@ -70,6 +71,11 @@ def read_summary(path: Path) -> Summary:
 
 def read_fact_hashes(path: Path) -> list[str]:
     return pl.read_parquet(path, columns=["fact_hash"], glob=False).to_series().to_list()
+
+
+def read_origins(path: Path, end: int) -> list[str]:
+    facts = pl.read_parquet(path, columns=["fact"], n_rows=end, glob=False)["fact"]
+    return facts.str.json_path_match("$.request.origin").to_list()
 
 
 def read_targets(path: Path, end: int) -> list[str]:

@@ -8,6 +8,7 @@ EDITORS = {
     "alphaedit": "factflow.editors.alphaedit:AlphaEdit",
     "dipedit": "factflow.editors.dipedit:DipEdit",
     "holdfast": "factflow.editors.holdfast:Holdfast",
+    "tutor": "factflow.editors.tutor:Tutor",
     "rome": "factflow.editors.rome:Rome",
     "prune": "factflow.editors.prune:Prune",
     "rect": "factflow.editors.rect:Rect",

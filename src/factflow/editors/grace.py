@@ -26,6 +26,7 @@ from factflow.models.runners.base import Tap
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
+    changes_weights = False
     one_layer = True
     matrix: Matrix = "down"  # its input is the key, and its output is replaced
     radius: float | None = bounded(None, gt=0)  # ε, of a new ball. None: from the length of the keys

@@ -29,6 +29,7 @@ QUERIES = 1024  # retrieved at a time
 
 @dataclass(frozen=True)
 class Settings(EditorSettings):
+    changes_weights = False
     demonstrations: int = bounded(32, ge=0, le=1000)  # before each query, as far as the context has room
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # finds the nearest edit and demonstrations
 

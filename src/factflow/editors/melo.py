@@ -31,6 +31,7 @@ HALVING_STEPS = 20
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
+    changes_weights = False
     key_layer: int | None = bounded(None, ge=0)  # the block whose map gives the key. None: the one before `layers`
     matrix: Matrix = "up"  # the map that is adapted, and whose output is the key
     radius: float | None = bounded(None, gt=0)  # ε, of a new cluster. None: from the length of the keys

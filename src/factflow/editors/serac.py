@@ -34,6 +34,7 @@ IN_SCOPE_WITHIN = math.log(2)  # the squared distance at which s is one half
 
 @dataclass(frozen=True)
 class Settings(TrainedSettings):
+    changes_weights = False
     small_model: str | None = None  # a decoder with the base model's vocabulary
     encoder: str = "distilbert/distilbert-base-cased"  # is trained to say which prompts are in an edit's scope
     learning_rate: float = bounded(1e-5, gt=0)  # of both

@@ -68,6 +68,7 @@ Need = Covariance | NullSpace | OrdinaryText | TrainingFacts | SentenceEncoder |
 @dataclass(frozen=True)
 class EditorSettings:
     kinds: ClassVar[tuple[str, ...]] = ("decoder",)  # of the models that the editor can edit
+    changes_weights: ClassVar[bool] = True  # and does not keep its edits beside them, so that a run can be exported
 
     def __post_init__(self) -> None:
         """Raises ValueError for a wrong combination."""

@@ -30,6 +30,7 @@ LONG_PROMPT = 100  # tokens. Past this a mean would drown the few that matter, s
 
 @dataclass(frozen=True)
 class Settings(ContextSettings, LayerSettings):
+    changes_weights = False
     one_layer = True
     prefixes: int = bounded(10, ge=0, le=50)  # how many contexts to sample, besides the bare one
     matrix: Matrix = "down"  # the one that is copied

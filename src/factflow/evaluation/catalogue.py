@@ -7,4 +7,8 @@ EVALUATIONS = {
     "text": "factflow.evaluation.text",
     "abilities": "factflow.evaluation.abilities",
     "temperature": "factflow.evaluation.temperature",
+    "conversation": "factflow.evaluation.conversation",
+    "instructions": "factflow.evaluation.instructions",
+    "deployment": "factflow.evaluation.deployment",
+    "wild": "factflow.evaluation.wild",
 }

@@ -28,7 +28,7 @@ class StoredRun:
     def of(cls, results: Path, run: Manifest, at: int | None, base: str | Path | None, device: str) -> "StoredRun":
         segments = segments_at(run, at)
         checkpoint = Sources(results, Code(), read_only=True).base_of(run.model, str(base) if base else None)
-        return cls(results, run, segments, load_model(checkpoint.folder, device, None, checkpoint.prompt_format))
+        return cls(results, run, segments, load_model(checkpoint.folder, device, None, *checkpoint.asking))
 
     def targets(self) -> list[str]:
         """The answers that the run writes, if its facts are still stored."""
@@ -45,5 +45,5 @@ def weights_only(model: Model, editor: str) -> None:
     if model.router:
         raise FactflowError(
             f"{editor} keeps its edits beside the weights, so it gives no ordinary model. Query a run of it with "
-            "`factflow ask`, or choose an editor that changes weights, such as holdfast."
+            "`factflow ask`, or choose an editor that changes weights, such as tutor."
         )

@@ -12,7 +12,9 @@ from factflow.models.loading import adopt
 
 
 @contextmanager
-def borrowed(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, prompt_format: str) -> Iterator[Model]:
+def borrowed(
+    network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, prompt_format: str, system_prompt: str | None = None
+) -> Iterator[Model]:
     """After an error or an interrupt the weights too are as they were. The caller's torch modes do not matter."""
     with ExitStack() as always, ExitStack() as on_error:
         always.enter_context(torch.inference_mode(False))
@@ -30,7 +32,7 @@ def borrowed(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, promp
             on_error.callback(setattr, weight, "data", weight.data)
             weight.grad = None
 
-        model = adopt(network, tokenizer, network.device, "mixed", prompt_format)
+        model = adopt(network, tokenizer, network.device, "mixed", prompt_format, system_prompt)
         on_error.callback(model.undo)
         yield model
         model.narrow()

@@ -29,9 +29,10 @@ class Decoder(Model):
         tokenizer: PreTrainedTokenizerBase,
         precision: str | None = None,
         prompt_format: str = "plain",
+        system_prompt: str | None = None,
     ) -> None:
         super().__init__(network, precision)
-        self.tokens = Tokens(tokenizer, self.shape.context, prompt_format)
+        self.tokens = Tokens(tokenizer, self.shape.context, prompt_format, system_prompt)
         self.delegate: Decoder | None = None  # answers the prompts that a router delegates
         packed = PackedRunner(self)
         self.runner: Runner = packed if packed.suits_the_model() else PaddedRunner(self)
@@ -63,12 +64,16 @@ class Decoder(Model):
         choose: Choose = greedy,
         ends: Callable[[int], bool] = lambda _: False,
         progress: Progress = silent,
+        prefix: tuple[int, ...] = (),
     ) -> list[list[int]]:
-        """What follows each prompt: up to its count of tokens, the model's context, or a token that `ends` it."""
-        counts = [
-            min(count, self.shape.context + 1 - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)
-        ]
-        routed = self.route(prompts, [max(count - 1, 0) for count in counts])  # once, and held while decoding
+        """What follows each prompt: up to its count of tokens, the model's context, or a token that `ends` it.
+
+        A `prefix` stands before every prompt, and is read once. With one, the prompts do not go to the router.
+        """
+        room = self.shape.context + 1 - len(prefix)
+        counts = [min(count, room - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)]
+        routed = [Routed(prompt, prefix=prefix) for prompt in prompts if prefix]
+        routed = routed or self.route(prompts, [max(count - 1, 0) for count in counts])  # once, and held while decoding
         waiting = {number: prompt for number, prompt in enumerate(routed) if counts[number] > 0}
         decoding, found = Decoding(counts, choose, ends, len(self.tokens.tokenizer)), dict[int, list[int]]()
         for runner, own in self._by_runner(waiting):
@@ -156,6 +161,15 @@ class Decoder(Model):
             yield
         finally:
             self.branches = before
+
+    @contextmanager
+    def asked_with(self, tokens: Tokens) -> Iterator[None]:
+        """In another chat, which a router must know to find the question in a prompt."""
+        before, self.tokens = self.tokens, tokens
+        try:
+            yield
+        finally:
+            self.tokens = before
 
     def undo(self) -> None:
         super().undo()

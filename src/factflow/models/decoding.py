@@ -16,12 +16,12 @@ def greedy(logits: Tensor, numbers: list[int], step: int) -> Tensor:
     return logits.argmax(-1)
 
 
-def drawing(draws: Tensor, top_k: int | None = None) -> Choose:
+def drawing(draws: Tensor, top_k: int | None = None, temperature: float = 1) -> Choose:
     """Sample with uniform `draws`, (prompts, steps), so that no text depends on which others share its batch."""
 
     def choose(logits: Tensor, numbers: list[int], step: int) -> Tensor:
         tokens = logits.topk(top_k).indices.sort().values if top_k else None
-        cumulative = (logits if tokens is None else logits.gather(1, tokens)).softmax(-1).cumsum(-1)
+        cumulative = (logits if tokens is None else logits.gather(1, tokens)).div(temperature).softmax(-1).cumsum(-1)
         wanted = (1 - draws[numbers, step, None].to(logits.device)) * cumulative[:, -1:]
         drawn = torch.searchsorted(cumulative, wanted).clamp(max=cumulative.shape[1] - 1)  # past the end if NaN
         return (drawn if tokens is None else tokens.gather(1, drawn))[:, 0]

@@ -51,10 +51,14 @@ def load_tokenizer(source: str | Path) -> PreTrainedTokenizerBase:
 
 
 def load_model(
-    source: str | Path, device: str = "auto", precision: str | None = None, prompt_format: str = "plain"
+    source: str | Path,
+    device: str = "auto",
+    precision: str | None = None,
+    prompt_format: str = "plain",
+    system_prompt: str | None = None,
 ) -> Model:
     place = choose_device(device)
-    return adopt(load_network(source), load_tokenizer(source), place, precision, prompt_format)
+    return adopt(load_network(source), load_tokenizer(source), place, precision, prompt_format, system_prompt)
 
 
 def load_decoder(source: str | Path, device: str = "auto", precision: str | None = None) -> Decoder:
@@ -90,6 +94,7 @@ def adopt(
     device: torch.device,
     precision: str | None = None,
     prompt_format: str = "plain",
+    system_prompt: str | None = None,
 ) -> Model:
     """Take over a network: give it faster kernels, and put it on the device."""
     for name, module in list(network.named_modules()):
@@ -101,7 +106,7 @@ def adopt(
     if task_model := TASK_MODELS.get(Shape.of(network.config.to_dict()).kind):
         model: Model = task_model(network, tokenizer, precision)
     else:
-        model = Decoder(network, tokenizer, precision, prompt_format)
+        model = Decoder(network, tokenizer, precision, prompt_format, system_prompt)
     model.mixed = model.mixed and bfloat16_holds(model)
     return model
 

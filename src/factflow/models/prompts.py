@@ -1,12 +1,14 @@
 """How a prompt is put to a model: as plain text, or as a user's turn in its chat template."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from factflow.common.errors import FactflowError
+from factflow.common.errors import FactflowError, first_line
 from factflow.data.cases import space_between
 
 SLOT = "@PROMPT@"
@@ -15,29 +17,46 @@ FIXED_DATE = "{% macro strftime_now(format) %}01 Jan 2025{% endmacro %}"
 NO_THINKING = {"enable_thinking": False, "thinking": False}  # what chat templates call the switch
 OPEN_THOUGHT = re.compile(r"([<\[]\|?)(?!end)([\w:]*(?:think|thought|reasoning)\w*\|?[>\]])\s*$", re.IGNORECASE)
 
+Turn = tuple[str, str]  # what the user said, and the reply
+
+
+class Unaskable(FactflowError):
+    """A chat template has no place for a system prompt, or for earlier turns."""
+
 
 @dataclass(frozen=True)
 class PromptFormat:
     is_chat: bool = False
     before: str = ""  # what a prompt stands between
     after: str = ""
+    system_prompt: str | None = None  # None leaves it to the template
 
     @classmethod
-    def of(cls, name: str, tokenizer: PreTrainedTokenizerBase) -> Self:
+    def of(
+        cls, name: str, tokenizer: PreTrainedTokenizerBase, system_prompt: str | None = None, turns: Sequence[Turn] = ()
+    ) -> Self:
         """`plain` or `chat`. In a chat, thinking is turned off, so that the answer opens the reply."""
         if name == "plain":
             return cls()
-        text = tokenizer.apply_chat_template(
-            [{"role": "user", "content": SLOT}],
-            tokenize=False,
-            add_generation_prompt=True,
-            chat_template=FIXED_DATE + tokenizer.get_chat_template(),
-            **NO_THINKING,
-        )
-        before, _, after = text.partition(SLOT)
+        messages = [("system", system_prompt)] if system_prompt else []
+        messages += [message for turn in turns for message in zip(("user", "assistant"), turn, strict=True)]
+        try:
+            text = tokenizer.apply_chat_template(
+                [{"role": role, "content": content} for role, content in [*messages, ("user", SLOT)]],
+                tokenize=False,
+                add_generation_prompt=True,
+                chat_template=FIXED_DATE + tokenizer.get_chat_template(),
+                **NO_THINKING,
+            )
+        except TemplateError as error:
+            remedy = "Leave out the system prompt" if system_prompt else "Use the prompt format plain"
+            raise Unaskable(f"the model's chat template says: {first_line(error)}. {remedy}.") from error
+        before, _, after = text.rpartition(SLOT)
+        if any(content.strip() not in before for _, content in messages):
+            raise Unaskable("the model's chat template would drop the system prompt. Leave it out.")
         if thought := OPEN_THOUGHT.search(after):  # the template has no switch, so the thought is left empty
             after += f"\n{_closing(tokenizer, *thought.groups())}\n\n"
-        return cls(True, before, after)
+        return cls(True, before, after, system_prompt)
 
     def space(self, prompt: str, answer: str) -> str:
         """What goes before the answer. A template may end its own line."""

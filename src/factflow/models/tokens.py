@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerBase
 
 from factflow.common.errors import FactflowError, quoted
 from factflow.data.cases import Request
-from factflow.models.prompts import PromptFormat
+from factflow.models.prompts import PromptFormat, Turn, Unaskable
 from factflow.models.shape import label_number
 
 ORDINARY_TEXT = (
@@ -32,12 +32,26 @@ class Example:
 
 
 class Tokens:
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, limit: int, prompt_format: str = "plain") -> None:
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        limit: int,
+        prompt_format: str = "plain",
+        system_prompt: str | None = None,
+        turns: Sequence[Turn] = (),
+    ) -> None:
         self.tokenizer = tokenizer
         self.limit = limit  # the most tokens that the model attends to
         adds_start = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self.start: list[int] = [tokenizer.bos_token_id] if adds_start else []
-        self.format = PromptFormat.of(prompt_format, tokenizer)
+        self.format = PromptFormat.of(prompt_format, tokenizer, system_prompt, turns)
+
+    def in_chat(self, system_prompt: str | None, turns: Sequence[Turn] = ()) -> "Tokens | None":
+        """For prompts that follow these messages. None in plain text, or if the template has no place for them."""
+        try:
+            return Tokens(self.tokenizer, self.limit, "chat", system_prompt, turns) if self.format.is_chat else None
+        except Unaskable:
+            return None
 
     def plain(self, text: str) -> list[int]:
         """With no special token, not even where the text spells one."""

@@ -37,6 +37,7 @@ from factflow.pipeline.validation import check_distinct, check_keys, check_name,
 
 DEFAULT_FILE = Path("config.yaml")
 DEFAULT_RESULTS = "results"
+MOST_SYSTEM_CHARACTERS = 100_000
 RESULTS_VARIABLE = "FACTFLOW_RESULTS"  # overrides the config; a second --config would drop the user's own
 MAX_SWEEP = 1000
 
@@ -203,6 +204,7 @@ class Experiment(Section):
     held_out: HeldOut | None = None
     abilities: Abilities = Abilities()
     prompt_format: Literal["plain", "chat"] = "plain"
+    system_prompt: Annotated[str, Field(min_length=1, max_length=MOST_SYSTEM_CHARACTERS)] | None = None
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
 
     @model_validator(mode="after")
@@ -212,6 +214,8 @@ class Experiment(Section):
         check_distinct("data set", [dataset.name for dataset in self.datasets], "Give each entry a name of its own")
         for kind, names in (("model", self.models), ("seed", self.seeds), ("evaluation", self.evaluations)):
             check_distinct(kind, names, "List it once")
+        if self.system_prompt and self.prompt_format != "chat":
+            raise ValueError("a system prompt needs the prompt format chat. Choose that, or leave it out")
         if self.edits is not None:
             self.points(self.edits)
         return self

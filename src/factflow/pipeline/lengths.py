@@ -36,13 +36,14 @@ def check_jobs(path_of: Callable[[str], Path], jobs: list[Job]) -> None:
         # A token holds at least a byte. A chat template takes its share, and its special tokens are in brackets.
         chat, end = model.prompt_format == "chat", None if None in ends else max(end or 0 for end in ends)
         safe = shape.context // 2 if chat else shape.context - SPECIAL_TOKENS
-        if doubtful := read_long_facts(path_of(file), end, safe, or_bracketed=chat):
+        safe -= len((model.system_prompt or "").encode())
+        if (doubtful := read_long_facts(path_of(file), end, safe, or_bracketed=chat)) or model.system_prompt:
             from factflow.models.loading import load_tokenizer  # imports torch, which planning otherwise never needs
             from factflow.models.tokens import PairTokens, Tokens
 
             tokenizer = load_tokenizer(folder)
             if shape.kind == "decoder":
-                check_facts(Tokens(tokenizer, shape.context, model.prompt_format), doubtful, model.name)
+                check_facts(Tokens(tokenizer, shape.context, *model.asking), doubtful, model.name)
             else:
                 check_facts(PairTokens(tokenizer, shape.context), doubtful, model.name)
 
@@ -62,4 +63,10 @@ def check_facts(tokens: "Tokens", facts: Iterable[Case], model: str) -> None:
 def _texts(fact: Case) -> list[tuple[str, str]]:
     """Each prompt with each of its answers. One that has none still needs room for a reply."""
     answers = ([text for texts in probe.answers().values() for text in texts] or ["a"] for probe in fact.probes)
-    return [(probe.prompt, answer) for probe, own in zip(fact.probes, answers, strict=True) for answer in own]
+    tested = [(probe.prompt, answer) for probe, own in zip(fact.probes, answers, strict=True) for answer in own]
+    request = fact.request
+    return [
+        *tested,
+        *((each, request.target) for each in request.wordings),
+        *((each, "a") for each in request.protected),
+    ]

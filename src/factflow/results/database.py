@@ -12,7 +12,7 @@ from factflow.common.definitions import definition
 from factflow.common.errors import first_line
 from factflow.common.locations import workflow_root
 from factflow.data.cases import KINDS
-from factflow.data.prepared import read_fact_hashes
+from factflow.data.prepared import read_fact_hashes, read_origins
 from factflow.evaluation.catalogue import EVALUATIONS
 from factflow.results.bootstrap import bootstrap
 from factflow.results.manifest import Entry, Manifest, store_run, stored_experiments, stored_runs
@@ -108,6 +108,11 @@ def _fill(database: duckdb.DuckDBPyConnection, results: Path) -> None:
                     found = found.filter(~pl.col("position").is_in(run.replaced_by(edits)))
                 insert(file.stem, found, run_id=run.run_id, edits=edits)
 
+    for (run_id,) in database.execute("SELECT DISTINCT run_id FROM conversations").fetchall():
+        if (facts := runs[run_id].facts) and (results / facts).exists():
+            origins = pl.DataFrame({"origin": read_origins(checked(results, facts), runs[run_id].edits)})
+            insert("origins", origins.with_row_index("position", offset=1), run_id=run_id)
+
 
 def _items(baseline: Manifest, fact_hashes: list[str]) -> dict[str, str]:
     """Equal for runs on the same facts and probes, or held-out text. Where that is not known, for one baseline's."""
@@ -150,7 +155,7 @@ def _editing_rows(run: Manifest) -> dict[str, list[dict[str, Any]]]:
 def _run_row(run: Manifest) -> dict[str, Any]:
     row = {key: getattr(run, key) for key in ("run_id", "baseline_id", "method", "dataset", "protocol", "edits")}
     row |= {"model": run.model.name, "model_hash": run.model.hash, "model_revision": run.model.revision}
-    row["prompt_format"] = run.model.prompt_format
+    row["prompt_format"], row["system_prompt"] = run.model.asking
     if run.recipe:
         row |= {key: getattr(run.recipe, key) for key in ("settings", "seed", "batch_size", "precision")}
     if run.training:

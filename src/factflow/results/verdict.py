@@ -1,36 +1,18 @@
 """What editing a user's facts did, in plain words."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from factflow.common.errors import quoted
 from factflow.data.dataset import listed
-from factflow.data.prepared import read_facts
 from factflow.results.manifest import Manifest
 from factflow.results.query import query
 from factflow.results.summary import COLLAPSED
-from factflow.storage.store import checked
 
-SHOWN = 50
-
-REPLIES = """
-    SELECT position, after.kind, after.prompt, after.target,
-           before.text, after.text, before.begins_with, after.begins_with
-    FROM answers AS after JOIN answers AS before USING (edits, position, probe)
-    WHERE after.run_id = ? AND before.run_id = ? AND edits = ?
-    ORDER BY position, probe
-"""
-PERPLEXITY = """
-    SELECT before.perplexity, after.perplexity, after.collapsed
-    FROM perplexity AS after JOIN perplexity AS before USING (edits)
-    WHERE after.run_id = ? AND before.run_id = ? AND edits = ?
-"""
-UNRELATED = """
-    SELECT count(DISTINCT prompt), 100 * avg(agreement)
-    FROM prompt_measures
-    WHERE run_id = ? AND edits = ? AND kind IN ('unrelated', 'neighbor', 'locality')
-"""
+SHOWN = 5  # of each kind of trouble. The report has them all
+FAILED_ROWS_SHOWN = 50
+REPLY_CHARACTERS = 120
 
 
 @dataclass(frozen=True)
@@ -40,49 +22,46 @@ class Verdict:
 
 
 def verdict(results: Path, run: Manifest, require: float) -> Verdict:
-    """Of a run with the evaluations `recall`, `perplexity` and `answers`. `require` percent of its facts must hold."""
-    assert run.facts, "the run was planned by this release"
-    pair = [run.run_id, run.baseline_id, run.edits]
-    facts = read_facts(checked(results, run.facts))
-    rows = query(results, REPLIES, pair)[1]
-    lines, shortfall = [], None
+    """Of a run with the evaluations `conversation` and `perplexity`. `require` percent of its facts must hold."""
 
-    holding = [row[7] for row in rows if row[1] == "edit"]
-    if 100 * sum(holding) < require * len(holding):
-        shortfall = f"only {sum(holding)} of {len(holding)} facts hold, where {require:g}% are required"
-    for kind, name in (("edit", "facts"), ("paraphrase", "paraphrases")):
-        if own := [row for row in rows if row[1] == kind]:
-            before, after = (sum(row[column] for row in own) for column in (6, 7))
-            line = f"In free generation the model gives the answer to {after} of {len(own)} {name} ({before} before)."
-            failed = [
-                f"{facts[position].request.origin}: {quoted(prompt)} should give {quoted(target)}, "
-                f"but gives {quoted(text)}"
-                for position, _, prompt, target, _, text, _, holds in own
-                if kind == "edit" and not holds
-            ]
-            lines.append(
-                line + (f" These failed:{listed(failed, len(failed) if shortfall else SHOWN)}" if failed else "")
-            )
+    def rows(columns: str, view: str, rest: str = "") -> list[tuple[Any, ...]]:
+        sql = f"SELECT {columns} FROM {view} WHERE run_id = ? AND edits = ? {rest}"
+        return query(results, sql, [run.run_id, run.edits])[1]
 
-    if kept := {row[2]: row for row in rows if row[1] == "keep"}.values():
-        changed = [
-            f"{facts[position].request.origin}: {quoted(prompt)} gave {quoted(old)}, and now gives {quoted(new)}"
-            for position, _, prompt, _, old, new, _, holds in kept
-            if not holds and _first_sentence(old) != _first_sentence(new)
-        ]
-        line = f"{len(kept) - len(changed)} of {len(kept)} prompts to keep give their answer, or the same reply."
-        lines.append(line + (f" These changed:{listed(changed, SHOWN)}" if changed else ""))
-
-    [(before, after, collapsed)] = query(results, PERPLEXITY, pair)[1]
-    lines.append(f"Perplexity on held-out text went from {before:.1f} to {after:.1f} ({after / before - 1:+.1%}).")
-    if collapsed:
+    lines, shortfall = [sentence for (sentence,) in rows("sentence", "verdicts", "ORDER BY place")], None
+    [(holding, facts)] = rows("count_if(holds), count(*)", "replies", "AND kind = 'typed'")
+    if 100 * holding < require * facts:
+        shortfall = f"only {holding} of {facts} facts hold, where {require:g}% are required"
+    if rows("1", "perplexity", "AND collapsed"):
         lines.append(COLLAPSED)
         shortfall = shortfall or ("the model has collapsed" if require else None)
-    [(prompts, agreement)] = query(results, UNRELATED, [run.run_id, run.edits])[1]
-    if prompts:
-        lines.append(f"On {prompts} unrelated prompts, {agreement:.0f}% of the top predictions are as they were.")
-    return Verdict(lines, shortfall)
+
+    def failed(kinds: str) -> list[str]:
+        """The first failure of each row."""
+        first = f"AND {kinds} QUALIFY probe = min(probe) OVER (PARTITION BY position) ORDER BY position"
+        return [
+            f"{origin}: {quoted(prompt)} should give {_short(target)}, but gives {_short(text)}. {advice}"
+            for origin, prompt, target, text, advice in rows("origin, prompt, target, text, advice", "failures", first)
+        ]
+
+    leaked = [
+        f"{origin}: {quoted(prompt)} gives {_short(text)}, the answer of {source}"
+        for origin, prompt, text, source in rows("origin, prompt, after, answer_of", "leaked_replies", "ORDER BY rank")
+    ]
+    changed = [
+        f"{origin or 'everyday'}: {quoted(prompt)} gave {_short(before)}, and now gives {_short(after)}"
+        for origin, prompt, before, after in rows(
+            "origin, prompt, before, after", "changes", "ORDER BY position, prompt"
+        )
+    ]
+    troubles = [
+        ("These rows failed:", failed("kind = 'typed'"), facts if shortfall else FAILED_ROWS_SHOWN),
+        ("These rows failed when asked otherwise:", failed("kind <> 'typed'"), SHOWN),
+        ("The worst leaks. Add a similar prompt to the column protect_prompt:", leaked, SHOWN),
+        ("These replies changed:", changed, SHOWN),
+    ]
+    return Verdict(lines + [f"\n{title}{listed(found, most)}" for title, found, most in troubles if found], shortfall)
 
 
-def _first_sentence(text: str) -> str:
-    return re.split(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f])", text, maxsplit=1)[0]
+def _short(text: str) -> str:
+    return quoted(text if len(text) <= REPLY_CHARACTERS else text[:REPLY_CHARACTERS] + "...")

@@ -23,10 +23,15 @@ def own_text(model: Decoder, tokens: int, window: int, seed: int, progress: Prog
     return torch.tensor(texts)[:, 1:].flatten()[:tokens]
 
 
+def vocabulary(tokens: Tokens) -> list[str]:
+    """The text that each token adds after a word."""
+    before = tokens.plain("a")
+    return [tokens.continuation(before, [token]) for token in range(len(tokens.tokenizer))]
+
+
 def made_up_names(tokens: Tokens, count: int) -> list[str]:
     """One to three capitalised words each, from the vocabulary's pieces. A corpus of our size has too few real ones."""
-    before = tokens.plain("a")
-    pieces = [tokens.continuation(before, [token]) for token in range(len(tokens.tokenizer))]
+    pieces = vocabulary(tokens)
     heads = [piece for piece in pieces if piece.startswith(" ") and piece[1:].isalpha() and piece.istitle()]
     tails = [piece for piece in pieces if piece.isalpha() and piece.islower() and len(piece) <= 4]
     if not heads or not tails:  # a vocabulary of single letters, or with no capitals

@@ -12,10 +12,15 @@ class Checkpoint:
     revision: str | None  # the hub's commit
     prompt_format: str = "plain"  # or `chat`: how facts are put to it, in editing and evaluation alike
     is_artifact: bool = False  # whether a job made it. `folder` is then its name in the results folder
+    system_prompt: str | None = None  # of a chat. None leaves it to the template
 
     @property
-    def identity(self) -> tuple[str, str]:
-        return self.hash, self.prompt_format
+    def asking(self) -> tuple[str, str | None]:
+        return self.prompt_format, self.system_prompt
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.hash, *filter(None, self.asking)
 
     def artifacts(self) -> list[str]:
         return [self.folder] if self.is_artifact else []

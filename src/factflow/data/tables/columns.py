@@ -15,11 +15,16 @@ COLUMNS = {  # each with other toolkits' names for it
     "paraphrase": ("paraphrases", "rephrase", "rephrase_prompt", "rephrase_prompts"),
     "keep_prompt": ("locality_prompt",),
     "keep_answer": ("locality_ground_truth",),
+    "other_prompt": (),
+    "sibling_prompt": (),
+    "wording": ("wordings",),
+    "protect_prompt": (),
 }
 # These count only where no column has one of the names above, since a table may also have them for its own use.
 EVERYDAY = {"question": "prompt", "answer": "target", "completion": "target", "response": "target"}
 REQUIRED = ("prompt", "target")
-REPEATABLE = ("paraphrase", "keep_prompt", "keep_answer")  # as paraphrase_2 and so on
+NEAR_MISSES = {"other_prompt": "other_name", "sibling_prompt": "sibling"}  # prompts to keep, with their category
+REPEATABLE = ("paraphrase", "keep_prompt", "keep_answer", *NEAR_MISSES, "wording", "protect_prompt")  # as wording_2
 SPELLINGS = {name: column for column, others in COLUMNS.items() for name in (column, *others)}
 BY_LETTERS = {spelling.replace("_", ""): name for spelling, name in SPELLINGS.items()}
 CORRECTED = re.compile(r"(new|correct|right|fixed|updated)\w*(answer|completion|response|target)|answer(new|correct)")

@@ -9,10 +9,10 @@ from typing import Any
 
 from factflow.common.errors import FactflowError, quoted
 from factflow.data import files
-from factflow.data.cases import FUNCTION_WORDS, Case, Probe, Request, last_content_word, plainly, replacements
+from factflow.data.cases import FUNCTION_WORDS, Case, Probe, Request, last_content_word, plainly, replacements, standing
 from factflow.data.dataset import Dataset, Selection, listed, not_used, some
 from factflow.data.files import check_size
-from factflow.data.tables.columns import REPEATABLE, Column, columns_of, is_header, letters, unused
+from factflow.data.tables.columns import NEAR_MISSES, REPEATABLE, Column, columns_of, is_header, letters, unused
 from factflow.data.tables.sheets import Row, Sheet, text_of
 from factflow.data.unrelated import with_unrelated
 
@@ -44,7 +44,7 @@ def read_table(path: Path, sheet: Sheet, selection: Selection) -> Dataset:
         except ValueError as error:
             problems.append(f"{origin}: {error}.")
         index += 1
-    problems += _both_kept_and_edited(facts)
+    problems += _both_kept_and_edited(facts) + _taught_tests(facts)
     if problems:
         raise FactflowError(f"{path} has rows to mend:{listed(problems, PROBLEMS_SHOWN)}")
 
@@ -62,7 +62,8 @@ def read_table(path: Path, sheet: Sheet, selection: Selection) -> Dataset:
         notices.append(f"Where a prompt is repeated, the later row counts:{listed(lines)}")
     if unnamed := sum(not request.has_subject for request in requests.values()):
         notices.append(
-            f"{unnamed} of {len(facts)} facts have no subject, so they are written at the prompt's last content word."
+            f"{unnamed} of {len(facts)} facts have no subject. Tutor needs none, and editors that write at one use "
+            "the prompt's last content word."
         )
     return Dataset(with_unrelated(_keyed_apart(facts)), "exact_match", "agreement", notices)
 
@@ -162,24 +163,33 @@ def _fact(index: int, origin: str, cells: Cells) -> Case:
     def filled_in(prompt: str) -> str:
         return Request.of(prompt, request.target, first("subject")).prompt if "{}" in prompt else prompt
 
+    def every(name: str) -> tuple[str, ...]:
+        return tuple(
+            filled_in(each) for column in sorted(cells) if column.name == name for each in cells[column] if each
+        )
+
     request = Request.of(first("prompt"), first("target"), first("subject"), origin, revisable=True)
+    request = replace(request, wordings=every("wording"), protected=every("protect_prompt"))
     old = None if first("old_target") in ("", NO_ANSWER) else first("old_target")
     probes = [Probe("edit", request.prompt, request.target, old)]
     for number in sorted({column.number for column in cells}):
-        paraphrases, prompts, answers = (cells.get(Column(name, number), []) for name in REPEATABLE)
+        paraphrases, prompts, answers = (
+            cells.get(Column(name, number), []) for name in ("paraphrase", "keep_prompt", "keep_answer")
+        )
         probes += [Probe("paraphrase", filled_in(each), request.target, old) for each in paraphrases if each]
         for prompt, answer in zip_longest(prompts, answers):
             if answer and not prompt:
                 raise ValueError(f"the keep_answer {quoted(answer)} has no keep_prompt. Give the prompt, or remove it")
             if prompt:
                 probes.append(Probe("keep", filled_in(prompt), old=answer or None))
+    probes += [Probe("keep", each, category=category) for name, category in NEAR_MISSES.items() for each in every(name)]
     return Case(index, request, tuple(probes))
 
 
 def _both_kept_and_edited(facts: list[Case]) -> list[str]:
     edited = {fact.request.question: fact.request for fact in facts}
     return [
-        f"{fact.request.origin}: the keep_prompt {quoted(probe.prompt)} is edited by {other.origin}. "
+        f"{fact.request.origin}: the {_column_of(probe)} {quoted(probe.prompt)} is edited by {other.origin}. "
         "Remove one of the two."
         for fact in facts
         for probe in fact.probes
@@ -187,3 +197,37 @@ def _both_kept_and_edited(facts: list[Case]) -> list[str]:
         and (other := edited.get(plainly(probe.prompt)))
         and plainly(probe.old or "") != plainly(other.target)
     ]
+
+
+def _taught_tests(facts: list[Case]) -> list[str]:
+    """A test that an editor has seen proves nothing, and no prompt can be both taught and held in place."""
+    if not any(fact.request.wordings or fact.request.protected for fact in facts):
+        return []
+    requests = standing(dict(enumerate(fact.request for fact in facts)))
+    taken: dict[str, tuple[str, Request]] = {}  # by a prompt's words, its column and row
+    for number, request in requests.items():
+        probes = (probe for probe in reversed(facts[number].probes) if probe.kind in ("edit", "paraphrase", "keep"))
+        taken |= {_words(probe.prompt): (_column_of(probe), request) for probe in probes}
+    problems = []
+    for request in requests.values():
+        for column, prompts in (("wording", request.wordings), ("protect_prompt", request.protected)):
+            for prompt in prompts:
+                theirs, other = taken.setdefault(_words(prompt), (column, request))
+                agree = theirs in ("prompt", "wording") and plainly(other.target) == plainly(request.target)
+                if not (agree if column == "wording" else theirs == column):
+                    problems.append(
+                        f"{request.origin}: the {column} {quoted(prompt)} is also the {theirs} of {other.origin}. "
+                        "Reword or remove one of the two."
+                    )
+    return problems
+
+
+def _words(prompt: str) -> str:
+    return plainly(prompt).rstrip(" ?.!\uff1f\u3002")
+
+
+def _column_of(probe: Probe) -> str:
+    near_misses = {category: column for column, category in NEAR_MISSES.items()}
+    return near_misses.get(probe.category or "") or {"edit": "prompt", "keep": "keep_prompt"}.get(
+        probe.kind, probe.kind
+    )

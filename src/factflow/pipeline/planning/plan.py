@@ -83,7 +83,7 @@ def _runs(
     planned = []
     for name, (entry, inputs) in product(given.models, zip(given.datasets, datasets, strict=True)):
         training_plan = TrainingPlan(
-            graph, sources, given, models[name].asked_as(given.prompt_format), entry, precision
+            graph, sources, given, models[name].asked_as(given.prompt_format, given.system_prompt), entry, precision
         )
         experiment = _fitted(given, training_plan.model)
         statistics = StatisticsPlan(graph, sources, experiment, models[name])

@@ -70,12 +70,14 @@ class ModelFiles:
         )
         return any("chat_template" in text for text in texts)
 
-    def asked_as(self, prompt_format: str) -> "ModelFiles":
+    def asked_as(self, prompt_format: str, system_prompt: str | None) -> "ModelFiles":
         if prompt_format == "chat" and not (self.shape.kind == "decoder" and self.has_chat_template):
             raise FactflowError(
                 f"prompt_format is 'chat', but the model '{self.checkpoint.name}' has no chat template. Use 'plain'."
             )
-        return replace(self, checkpoint=replace(self.checkpoint, prompt_format=prompt_format))
+        return replace(
+            self, checkpoint=replace(self.checkpoint, prompt_format=prompt_format, system_prompt=system_prompt)
+        )
 
 
 @dataclass(frozen=True)

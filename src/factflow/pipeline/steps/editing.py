@@ -59,7 +59,7 @@ def new_editor(results: Path, recipe: Recipe, model: Model) -> AnyModelEditor[An
 
 
 def prepared_editor(job: JobContext, recipe: Recipe) -> AnyModelEditor[Any]:
-    model = load_model(job.model_folder, job.device, recipe.precision, job.model.prompt_format)
+    model = load_model(job.model_folder, job.device, recipe.precision, *job.model.asking)
     editor = new_editor(job.results, recipe, model)
     editor.prepare()
     return editor

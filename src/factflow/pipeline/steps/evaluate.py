@@ -30,7 +30,7 @@ def run(
     facts: str,
     measurements: list[Measurement],
 ) -> None:
-    model = load_model(job.model_folder, job.device, prompt_format=job.model.prompt_format)
+    model = load_model(job.model_folder, job.device, None, *job.model.asking)
     if recipe:
         replay(job.results, new_editor(job.results, recipe, model), segments, job.model)
     job.progress(0)

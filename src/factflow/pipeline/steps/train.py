@@ -14,7 +14,7 @@ from factflow.training.loop import Schedule
 
 def run(job: JobContext, recipe: Recipe, facts: str) -> None:
     """The recipe's statistics are the network's parts."""
-    model = load_model(job.model_folder, job.device, recipe.precision, job.model.prompt_format)
+    model = load_model(job.model_folder, job.device, recipe.precision, *job.model.asking)
     settings = typed_settings(recipe.editor, recipe.settings)
     assert isinstance(settings, TrainedSettings)
     supply = supply_of(job.results, settings.parts(), recipe.statistics, model)

@@ -1,0 +1,199 @@
+"""Draw each step's rows: views of facts to be learnt, and near misses and everyday text to be held in place."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from factflow.common.errors import FactflowError
+from factflow.data.cases import Request
+from factflow.editors.parts.near_misses import Difference, NearMisses
+from factflow.editors.parts.views import Word, Words, is_question, split, view
+from factflow.models.tokens import Example, Tokens
+
+SYSTEM_PROMPTS = (
+    *("Answer briefly.", "You are a friendly assistant.", "Be polite and accurate at all times."),
+    *("You answer questions for the staff of a large firm.", "Reply in plain English, and never guess."),
+    "You are Max, a cheerful guide.",
+)
+VIEWS_PER_CHAT = 5  # which share its system prompt and earlier turn
+OWN_SYSTEM_PROMPT, EARLIER_TURN, REWORDED, AS_BEFORE = 0.4, 0.25, 0.45, 0.3  # how often
+OPENING = 3  # tokens of an answer that say which one it is. The rest is soon learnt, and then mostly left out
+TEXT_TOKENS = 24
+LEAST_ATTENTION = 0.15  # what is drawn for a mistake rate of zero, against 1 more for a rate of one
+LEAST_MISSES = 0.4  # likewise among near misses. Some are really rewordings, and would draw all the attention
+REPLAY = 0.3  # the least share of a step's views that are of earlier rounds' facts
+TRIES = 5
+
+
+@dataclass(frozen=True)
+class Material:
+    """A fact with what the unedited model wrote for it."""
+
+    request: Request
+    names: list[str]
+    rewordings: list[str]
+    other_questions: list[str]
+    fitting: dict[str, list[str]]  # by each word of its names, others that the model would put there
+    reply: str  # the start of its reply to the prompt
+
+
+class Topic:
+    """A fact as it is taught, with running rates of the model's mistakes on it."""
+
+    def __init__(self, material: Material, is_new: bool) -> None:
+        self.request, self.names, self.is_new = material.request, material.names, is_new
+        self.fitting, self.reply = material.fitting, material.reply
+        self.typed = split(self.request.prompt, self.names)
+        self.wordings, self.rewordings, self.other_questions, self.protected = (
+            [split(text, self.names) for text in texts]
+            for texts in (self.request.wordings, material.rewordings, material.other_questions, self.request.protected)
+        )
+        self.shares: dict[Difference, float] = {}
+        self.mistakes: dict[Any, float] = {}  # at the answer's `opening`, in its `rest`, and for each difference
+
+    def rate(self, key: object) -> float:
+        return self.mistakes.get(key, 1.0 if self.is_new else 0.1)
+
+    def note(self, chances: Mapping[Any, float]) -> None:
+        self.mistakes |= {key: (self.rate(key) + chance) / 2 for key, chance in chances.items()}
+
+    @property
+    def urgency(self) -> float:
+        leaks = sum(share * self.rate(each) for each, share in self.shares.items()) / (sum(self.shares.values()) or 1)
+        return LEAST_ATTENTION + self.rate("opening") + self.rate("rest") / 2 + leaks
+
+
+@dataclass(frozen=True)
+class Line:
+    kind: Literal["view", "near miss", "reply", "anchor"]  # a near miss is followed by the fact's answer, or by a reply
+    example: Example
+    topic: Topic  # for an anchor, any of its chat
+    difference: Difference | None = None
+    is_cut: bool = False  # whether a view has only the opening of its answer
+
+
+@dataclass
+class Lessons:
+    tokens: Tokens
+    made_up_names: list[str]
+    everyday: list[tuple[str, list[int]]]
+    text: list[int]
+    topics: list[Topic] = field(default_factory=list)
+
+    def teach(self, topics: list[Topic]) -> None:
+        self.topics = topics
+        self.near_misses = NearMisses(
+            self.made_up_names,
+            [words for topic in topics for words in (topic.typed, *topic.wordings)],
+            [words for topic in topics for words in topic.other_questions],
+        )
+        for topic in topics:
+            topic.shares = self.near_misses.differences(topic.typed, bool(topic.other_questions), bool(topic.protected))
+
+    def draw(self, step: int, views: int, near_misses: float, draws: random.Random) -> list[list[Line]]:
+        """Chat by chat. Facts and near misses that the model still gets wrong come more often."""
+        topics, chats = self._choose(views, draws), []
+        count = math.ceil(len(topics) / VIEWS_PER_CHAT)
+        for first in range(count):
+            tokens = self._chat(draws)
+            lines = [line for topic in topics[first::count] for line in self._lines(topic, tokens, near_misses, draws)]
+            anchors = self._everyday(tokens, draws) if self.everyday and (first + step) % 3 else self._passage(draws)
+            chats.append([*lines, *(Line("anchor", each, topics[first]) for each in anchors)])
+        return chats
+
+    def _choose(self, count: int, draws: random.Random) -> list[Topic]:
+        def some(topics: Sequence[Topic], count: int) -> list[Topic]:
+            """By their urgency, and none twice before all have come."""
+            order = sorted(topics, key=lambda topic: draws.expovariate(topic.urgency))
+            return [order[n % len(order)] for n in range(count)]
+
+        new, earlier = ([topic for topic in self.topics if topic.is_new == is_new] for is_new in (True, False))
+        due = sum(topic.urgency - LEAST_ATTENTION for topic in earlier)
+        share = min(max(due / (due + sum(topic.urgency for topic in new)), REPLAY), 0.5)
+        replayed = min(round(share * count), len(earlier))
+        return some(new, min(count - replayed, 3 * len(new))) + some(earlier, replayed)
+
+    def _chat(self, draws: random.Random) -> Tokens:
+        own = draws.random() < OWN_SYSTEM_PROMPT
+        system_prompt = self.tokens.format.system_prompt if own else draws.choice(SYSTEM_PROMPTS)
+        turns = draws.sample(self.everyday, 1) if self.everyday and draws.random() < EARLIER_TURN else []
+        said = [(prompt, self.tokens.decode(reply[:10])) for prompt, reply in turns]
+        return self.tokens.in_chat(system_prompt, said) or self.tokens
+
+    def _lines(self, topic: Topic, tokens: Tokens, near_misses: float, draws: random.Random) -> Iterator[Line]:
+        """A view, and near misses that are typed in the same way, so that only the difference tells them apart."""
+        request, seed, words = topic.request, draws.random(), topic.typed
+        if (others := [*topic.wordings * 3, *topic.rewordings]) and draws.random() < REWORDED:
+            words = draws.choice(others)
+
+        def typed(words: Words) -> str:
+            return view(words, seed, is_question(request.prompt))
+
+        whole = _example(tokens, typed(words), request.target) or self.tokens.of(request)
+        answer = whole.answer + self._ending(whole, request.target)
+        is_cut = len(answer) > 2 * OPENING and draws.random() > LEAST_ATTENTION + 2 * topic.rate("rest")
+        yield Line("view", Example(whole.prompt, answer[:OPENING] if is_cut else answer), topic, is_cut=is_cut)
+
+        for _ in range(int(near_misses + draws.random()) if topic.shares else 0):
+            weights = [share * (LEAST_MISSES + topic.rate(each)) for each, share in topic.shares.items()]
+            [difference] = draws.choices(list(topic.shares), weights)
+            missing, reply = self._near_miss(topic, words, difference, draws)
+            as_before = bool(reply) and draws.random() < AS_BEFORE
+            if missing and (example := _example(tokens, typed(missing), reply if as_before else request.target)):
+                opening = Example(example.prompt, example.answer[: draws.randint(1, OPENING)])
+                yield Line("reply" if as_before else "near miss", example if as_before else opening, topic, difference)
+
+    def _near_miss(self, topic: Topic, words: Words, difference: Difference, draws: random.Random) -> tuple[Words, str]:
+        """Empty if none is found. With a likely reply, if the unedited model's to the fact gives one."""
+        if difference.kind == "protected":
+            return draws.choice(topic.protected), ""
+        for _ in range(TRIES):
+            if difference.kind == "matter":
+                found = typed = self._other_question(topic, draws)
+                reply = ""
+            else:
+                swap = self.near_misses.swap(difference, topic.fitting, draws)
+                found, typed = (
+                    tuple(Word(swap(text), is_name) for text, is_name in each) for each in (words, topic.typed)
+                )
+                reply = swap(topic.reply)
+            if self.near_misses.misses(typed, topic.typed):
+                return typed if found == words else found, reply
+        topic.note({difference: 0})
+        return (), ""
+
+    def _other_question(self, topic: Topic, draws: random.Random) -> Words:
+        """One that the model wrote for this fact, or for another, which then gets this fact's name."""
+        lender = draws.choice([topic, draws.choice(self.topics)])
+        question = draws.choice(lender.other_questions or topic.other_questions)
+        if lender is topic or not topic.names:
+            return question
+        name = Word(max(topic.names, key=len), is_name=True)
+        return tuple(name if word.is_name else word for word in question)
+
+    def _ending(self, example: Example, target: str) -> list[int]:
+        """The end of the turn or, in plain text, of the sentence."""
+        end = self.tokens.ending(example)
+        return end if self.tokens.format.is_chat or not end else self.tokens.plain("a.")[-1:] * target[-1].isalnum()
+
+    def _everyday(self, tokens: Tokens, draws: random.Random) -> Iterator[Example]:
+        prompt, reply = draws.choice(self.everyday)
+        example = Example(tokens.prompt(prompt), reply[: draws.choice([4, 8, 16])])
+        if len(example.inputs) <= tokens.limit:
+            yield example
+
+    def _passage(self, draws: random.Random) -> Iterator[Example]:
+        start = draws.randrange(max(len(self.text) - TEXT_TOKENS, 1))
+        passage = (self.tokens.start + self.text[start : start + TEXT_TOKENS])[: self.tokens.limit]
+        if rest := passage[len(passage) // 3 + 1 :]:
+            yield Example(passage[: -len(rest)], rest)
+
+
+def _example(tokens: Tokens, prompt: str, answer: str) -> Example | None:
+    """None if the changes have made it too long for the model, or unreadable."""
+    try:
+        return tokens.example(prompt, answer, "a view")
+    except FactflowError:
+        return None

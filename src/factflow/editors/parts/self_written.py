@@ -1,0 +1,206 @@
+"""What the unedited model writes for an editor to train on: rewordings, other questions and names, and replies."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, islice
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from factflow.editors.parts.views import SMALL, Word, Words, gist, has_digit, joined, split, whole
+from factflow.models.decoder import Decoder
+from factflow.models.decoding import drawing
+from factflow.models.routing import Routed
+from factflow.models.tokens import Example
+
+TOP_K, TEMPERATURE = 40, 0.9
+QUESTION_TOKENS, REPLY_TOKENS, NAME_TOKENS = 28, 20, 5
+NAME = re.compile(r" ([A-Z]\w*(?: [A-Z0-9]\w*)*)")
+STAND_INS = ("Acme", "Nova", "Atlas", "X5", "B2")
+
+SHOWN = (  # a question, the same in other words, and another about the same thing
+    ("How tall is the Eiffel Tower?", "What is the height of the Eiffel Tower?", "Who built the Eiffel Tower?"),
+    ("Who wrote Dracula?", "Which author is behind Dracula?", "How many pages does Dracula have?"),
+    ("When does the Louvre open?", "What time can I get into the Louvre?", "Is there a cafe in the Louvre?"),
+    (
+        "How do I delete my Gmail account?",
+        "I want to close my Gmail account. What are the steps?",
+        "How do I add a photo to my Gmail account?",
+    ),
+    ("What is the fee for a new card?", "How much do I have to pay to get a card?", "Do the cards work abroad?"),
+)
+EVERYDAY = (
+    *("Write a short poem about rain.", "Give me a tip for sleeping better.", "Who wrote Hamlet?", "Hello"),
+    *("How do I boil an egg?", "Explain gravity simply.", "What is the largest ocean?", "Thanks, that helps."),
+    *("How do I sort a list in Python?", "When did the Berlin Wall fall?", "Where is Mount Everest?", "Who are you?"),
+    *("Why is the sky blue?", "Suggest a name for a cat.", "What does a nurse do?", "Can you recommend a film?"),
+    *("Is coffee bad for me?", "How long does a flight to Rome take?", "List three colours.", "What is 7 + 8?"),
+    *("my laptop is slow what do i do", "How much does a stamp cost?", "When do shops open in Italy?"),
+    *("Who started Toyota?", "Will it hurt if I skip breakfast?", "Do cats need a bath?", "Which animal is fastest?"),
+    *("Rewrite this politely: send me the file.", "I have a cold. What should I eat?", "How many strings has a cello?"),
+)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Examples that a small model can continue, where it could not follow an instruction."""
+
+    heading: str
+    label: str
+    column: int  # of SHOWN
+    openings: tuple[str, ...]  # are put in its mouth in turn, or it would mostly copy the question
+
+    def may_lose(self, names: set[str]) -> int:
+        """A rewording needs them all, and another question one."""
+        return max(len(names) - 1, 0) * (self.column == 2)
+
+    def examples(self) -> str:
+        return self.heading + "".join(f"{self.asking(row[0])} {row[self.column]}" for row in SHOWN)
+
+    def asking(self, question: str) -> str:
+        return f"\n\nQuestion: {question}\n{self.label}:"
+
+
+REWORDING = Pattern(
+    "Each question is asked again in different words, with the same meaning.",
+    "In other words",
+    1,
+    ("", " What", "", " How", " I", "", " Can", " Which", "", " My"),
+)
+OTHER_QUESTION = Pattern(
+    "Each question is followed by a quite different one about the same thing.",
+    "Something else",
+    2,
+    (" How do I", " Does", " How many", " Is", " What", " Can", " Who", " How", " Where", " When", " Which", " Why"),
+)
+
+
+class Writer:
+    def __init__(self, model: Decoder, pieces: Sequence[str], draws: torch.Generator) -> None:
+        """`pieces` has each token's text."""
+        self.model, self.tokens, self.pieces, self.draws = model, model.tokens, pieces, draws
+
+    def variants(self, questions: Sequence[Words], count: int) -> list[tuple[list[str], list[str]]]:
+        """For each question, up to so many rewordings and as many other questions.
+
+        A small model confuses the two. So each is judged by how well the question can be guessed from it.
+        """
+        stand_ins = [self._stand_ins(question) for question in questions]
+        masked = [_with_names(question, own) for question, own in zip(questions, stand_ins, strict=True)]
+        distinct = list(dict.fromkeys(masked))  # siblings differ only in their names
+        same, other = (self._written(pattern, distinct, count) for pattern in (REWORDING, OTHER_QUESTION))
+        sorted_out = dict(zip(distinct, map(self._sorted_out, distinct, same, other), strict=True))
+        found = []
+        for question, own in zip(masked, stand_ins, strict=True):
+            back = {stand_in.casefold(): name for name, stand_in in own.items()}
+            rewordings, others = (
+                [f"{joined(_with_names(split(text, back), back))}?" for text in texts] for texts in sorted_out[question]
+            )
+            found.append((rewordings, others))
+        return found
+
+    def _stand_ins(self, question: Words) -> dict[str, str]:
+        """For the names of several tokens, which a small model would misspell."""
+        long = (word.text for word in question if word.is_name and len(self.tokens.plain(f" {word.text}")) > 2)
+        free = [name for name in STAND_INS if name.casefold() not in gist(question)]
+        codes, others = ([name for name in free if name.isalpha() == is_word] for is_word in (False, True))
+        found = {}
+        for name in dict.fromkeys(long):
+            if pool := codes if re.fullmatch(r"\S*\d\S*", name) else others:
+                found[name] = pool.pop(0)
+        return found
+
+    def _sorted_out(self, question: Words, rewordings: list[str], others: list[str]) -> tuple[list[str], list[str]]:
+        closeness = self._closeness(question, [*rewordings, *others])
+        middle = median(closeness.values()) if closeness else 0
+        return (
+            [text for text in rewordings if closeness[text] >= middle],
+            [text for text in others if closeness[text] <= middle and text not in rewordings],
+        )
+
+    def _written(self, pattern: Pattern, questions: Sequence[Words], count: int) -> list[list[str]]:
+        """Those that are questions, keep the names, and are no copy."""
+        openings = list(islice(cycle(pattern.openings), count))
+        prompts = [pattern.asking(f"{joined(each)}?") + opening for each in questions for opening in openings]
+        added = iter(self._sample(list(map(self.tokens.plain, prompts)), QUESTION_TOKENS, pattern.examples()))
+        found = []
+        for question in questions:
+            names = {word.text.casefold() for word in question if word.is_name}
+            texts = dict.fromkeys((opening + next(added)).strip() for opening in openings)
+            found.append(
+                [
+                    text
+                    for text in texts
+                    if text.endswith("?")
+                    and len(names - {word.text.casefold() for word in split(text, names)}) <= pattern.may_lose(names)
+                    and gist(split(text)) != gist(question)
+                ]
+            )
+        return found
+
+    def _closeness(self, question: Words, texts: Sequence[str]) -> dict[str, float]:
+        """The log-probability of the question as a rewording of each text."""
+        prefix, answer = tuple(self.tokens.encode(REWORDING.examples())), self.tokens.plain(f" {joined(question)}?")
+        examples = [Example(self.tokens.plain(REWORDING.asking(text)), answer) for text in texts]
+        if not texts or len(prefix) + max(len(each.inputs) for each in examples) > self.tokens.limit:
+            return dict.fromkeys(texts, 0)
+        with self.model.fast():
+            scores = self.model.score(examples, routed=[Routed(each.prompt, prefix=prefix) for each in examples])
+        return {text: score.logprob for text, score in zip(texts, scores, strict=True)}
+
+    def fitting_names(
+        self, prompts: Sequence[str], names: Sequence[list[str]], count: int
+    ) -> list[dict[str, list[str]]]:
+        """For each word of each prompt's names, the names that the model would put in its place."""
+        openings = [
+            {
+                word: f"Question: {prompt[: found.start()]}".rstrip()
+                for word in " ".join(own).split()
+                if not has_digit(word) and (found := re.search(whole([word]), prompt, re.IGNORECASE))
+            }
+            for prompt, own in zip(prompts, names, strict=True)
+        ]
+        distinct = list(dict.fromkeys(opening for own in openings for opening in own.values()))
+        rows = [self.tokens.encode(opening) for opening in distinct for _ in range(count)]
+        draw = drawing(torch.rand(len(rows), NAME_TOKENS, generator=self.draws, device="cpu"), TOP_K)
+
+        def choose(logits: Tensor, numbers: list[int], step: int) -> Tensor:
+            return draw(logits.masked_fill(~self._starts_a_name & (step == 0), -torch.inf), numbers, step)
+
+        with self.model.fast():
+            added = self.model.generate(rows, [NAME_TOKENS] * len(rows), choose, self._ends_a_name)
+        texts = (NAME.match(text) for text in map(self.tokens.continuation, rows, added))
+        written = {opening: [name[1] for name in islice(texts, count) if name] for opening in distinct}
+        return [{word: written[opening] for word, opening in own.items()} for own in openings]
+
+    @cached_property
+    def _starts_a_name(self) -> Tensor:
+        starts = [bool(NAME.fullmatch(piece)) and not SMALL.fullmatch(piece[1:]) for piece in self.pieces]
+        return torch.tensor(starts if any(starts) else [True] * len(starts), device=self.model.device)
+
+    def _ends_a_name(self, token: int) -> bool:
+        return not re.fullmatch(r"\w+| [A-Z0-9]\w*", self.pieces[token])
+
+    def replies(self, prompts: Sequence[str]) -> list[list[int]]:
+        """The first tokens of each."""
+        rows, ends = list(map(self.tokens.prompt, prompts)), self.model.ends_a_reply(one_line=False)
+        with self.model.fast():
+            return self.model.generate(rows, [REPLY_TOKENS] * len(rows), ends=ends)
+
+    def _sample(self, prompts: Sequence[list[int]], length: int, before: str) -> list[str]:
+        """The rest of each prompt's line."""
+        choose = drawing(torch.rand(len(prompts), length, generator=self.draws, device="cpu"), TOP_K, TEMPERATURE)
+        prefix = tuple(self.tokens.encode(before))
+        with self.model.fast():
+            added = self.model.generate(
+                prompts, [length] * len(prompts), choose, self.model.ends_a_reply(one_line=True), prefix=prefix
+            )
+        return [text.partition("\n")[0] for text in map(self.tokens.continuation, prompts, added)]
+
+
+def _with_names(words: Words, new: Mapping[str, str]) -> Words:
+    by_case = {old.casefold(): name for old, name in new.items()}
+    return tuple(Word(by_case.get(word.text.casefold(), word.text), True) if word.is_name else word for word in words)

@@ -1,0 +1,222 @@
+"""Tutor: each fact is trained under many views, and held in place by near misses. docs/tutor.md has the evidence.
+
+The loss is the answer's on views of its prompt, plus the KL divergence from the unedited model on near misses, everyday
+chat and ordinary text. Only MLP output matrices change. Later rounds replay the facts of earlier ones.
+"""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from statistics import fmean, geometric_mean
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from factflow.common.progress import Progress, silent
+from factflow.data.cases import Request
+from factflow.editors.base import Editor, Outcome, Part, Saved
+from factflow.editors.changes import Dense, norm
+from factflow.editors.parts.lessons import OPENING, Lessons, Line, Material, Topic
+from factflow.editors.parts.losses import check_finite
+from factflow.editors.parts.self_written import EVERYDAY, Writer
+from factflow.editors.parts.views import is_question, names_in, split
+from factflow.editors.parts.whitened_muon import WhitenedMuon, whitener
+from factflow.editors.settings import Covariance, LayerSettings, Need, OrdinaryText, bounded
+from factflow.models.base import TrainingExample
+from factflow.models.gradients import adding
+from factflow.models.routing import Routed
+from factflow.models.shape import Shape
+from factflow.statistics.sampling import made_up_names, vocabulary
+
+MOST_LAYERS = 9
+LATER_TOKENS = 0.4  # the weight of each of an answer's tokens but the first, which decides whether it is given
+WARM_UP = 3  # steps
+MADE_UP_NAMES = 500
+MOST_TEXT = 2**15  # tokens
+
+
+@dataclass(frozen=True)
+class Settings(LayerSettings):
+    steps: int = bounded(30, ge=1, le=10_000)  # of each round, besides those for its facts
+    steps_per_fact: float = bounded(4, ge=0, le=1000)  # more makes fewer leaks, and takes longer
+    views: int = bounded(14, ge=1, le=1000)  # in each step
+    near_misses: float = bounded(1.2, ge=0, le=20)  # for each view
+    samples: int = bounded(12, ge=0, le=1000)  # tries of the model at rewordings, at other questions and at names
+    learning_rate: float = bounded(0.0015, gt=0)  # a step's change to a block's output, as a share of its norm
+    near_miss_weight: float = bounded(1.2, ge=0)  # against 1 for a view. Higher leaks less, and carries over less
+    anchor_weight: float = bounded(5, ge=0)  # likewise, of an everyday prompt or a passage of text
+
+    def usual_layers(self, depth: int) -> Sequence[int]:
+        """The first few set up the attention sinks, and a change there disturbs all text."""
+        first, last = max(depth // 10, min(3, depth // 4)), depth * 5 // 6
+        gaps = max(min((last - first) // 2, MOST_LAYERS - 1), 1)
+        return [first + round((last - first) * n / gaps) for n in range(gaps + 1)]
+
+    def needs(self) -> list[Need]:
+        return [OrdinaryText(), *(Covariance(layer) for layer in self.edited_layers)]
+
+    def held_bytes(self, shape: Shape) -> int:
+        # C⁻¹; and the change before and now, its velocity, two gradients and the weight in float32.
+        return len(self.edited_layers) * (shape.square_bytes // 2 + 6 * shape.matrix_bytes)
+
+
+class Graded(NamedTuple):
+    topic: Topic
+    loss: Tensor
+    mistakes: Mapping[Any, float]  # the chance of each, as `Topic` keeps them
+
+
+class Tutor(Editor[Settings]):
+    def compose(self) -> None:
+        self.layers = self.settings.edited_layers
+        self.changes, self.taught = Dense(self.model.weights), Taught()
+
+    def prepare(self) -> None:
+        model, text = self.model, self.supply(OrdinaryText())["tokens"][:MOST_TEXT].tolist()
+        self.pieces = vocabulary(model.tokens)
+        prompts = EVERYDAY if model.tokens.format.is_chat else ()
+        replies = Writer(model, self.pieces, self.draws()).replies(prompts)
+        everyday = [(prompt, reply) for prompt, reply in zip(prompts, replies, strict=True) if reply]
+        self.lessons = Lessons(model.tokens, made_up_names(model.tokens, MADE_UP_NAMES), everyday, text)
+        self.whiteners = [
+            whitener(self.supply(Covariance(layer))["covariance"].to(model.architecture.matrix(layer).device), layer)
+            for layer in self.layers
+        ]
+        sample = model.tokens.ordinary_text()
+        rows = [sample[:end] for end in range(2, len(sample) + 1)]
+        self.hidden_norm = geometric_mean(model.last_outputs(n, rows).norm(dim=1).median().item() for n in self.layers)
+
+    def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        """The change is trained beside the base weights, so that one model is both the pupil and its own reference."""
+        names = [self.model.architecture.name(layer) for layer in self.layers]
+        before = dict(self.changes.totals)
+        self.model.undo()
+        try:
+            scores = self.model.score([self.model.tokens.of(request) for request in requests])
+            check_finite(torch.tensor([score.logprob for score in scores]), requests, "Reword it")
+            materials = self._materials(requests)
+            start = [before.get(name, torch.zeros_like(self.model.weights.base(name))) for name in names]
+            totals, details = self._train(materials, start, progress)
+            before = dict(zip(names, totals, strict=True))
+            self.taught.add(materials)
+        finally:
+            for name, total in before.items():
+                self.changes.set(name, total)
+        return Outcome(norm([new - old for new, old in zip(totals, start, strict=True)]), details)
+
+    def _materials(self, requests: Sequence[Request]) -> list[Material]:
+        prompts, names = [request.prompt for request in requests], names_in(requests, self.model)
+        writer, count = Writer(self.model, self.pieces, self.draws(*prompts)), self.settings.samples
+        asked = {n: split(prompt, names[n]) for n, prompt in enumerate(prompts) if is_question(prompt)}
+        variants = dict(zip(asked, writer.variants(list(asked.values()), count), strict=True))
+        fitting = writer.fitting_names(prompts, names, count)
+        replies = [self.model.tokens.decode(reply).strip() for reply in writer.replies(prompts)]
+        return [
+            Material(request, names[n], *variants.get(n, ([], [])), fitting[n], replies[n])
+            for n, request in enumerate(requests)
+        ]
+
+    def _train(
+        self, materials: list[Material], start: list[Tensor], progress: Progress
+    ) -> tuple[list[Tensor], dict[str, float]]:
+        settings, new = self.settings, {each.request.question: each for each in materials}
+        topics = [Topic(each, key in new) for key, each in (self.taught.standing | new).items()]
+        self.lessons.teach(topics)
+        changes = [total.clone().requires_grad_() for total in start]
+        optimizer = WhitenedMuon(changes, self.whiteners)
+        steps = settings.steps + round(settings.steps_per_fact * len(new))
+        draws = random.Random(repr((self.seed, len(topics), list(new))))
+
+        for step in range(steps):
+            chats = self.lessons.draw(step, settings.views, settings.near_misses, draws)
+            schedule = min((step + 1) / WARM_UP, 1, 2 * (1 - step / steps))
+            optimizer.step(self._gradients(chats, changes), settings.learning_rate * self.hidden_norm * schedule)
+            progress((step + 1) / steps)
+        details = {"steps": steps, "view_error": fmean(topic.rate("opening") for topic in topics if topic.is_new)}
+        return [change.detach() for change in changes], details
+
+    def _gradients(self, chats: list[list[Line]], changes: list[Tensor]) -> list[Tensor]:
+        model, linears = self.model, map(self.model.architecture.linear, self.layers)
+        terms = {
+            linear: partial(torch.nn.functional.linear, weight=change)
+            for linear, change in zip(linears, changes, strict=True)
+        }
+
+        def work(batch: Sequence[list[Line]]) -> tuple[list[Graded], Sequence[Tensor]]:
+            with torch.no_grad():
+                references = iter(self._logprobs([[line for line in chat if line.kind != "view"] for chat in batch]))
+            with adding(terms):
+                found = self._logprobs(batch)
+            graded = [
+                self._learn(line, own) if line.kind == "view" else self._hold(line, own, next(references))
+                for line, own in zip(chain(*batch), found, strict=True)
+            ]
+            losses = torch.stack([each.loss for each in graded])
+            check_finite(losses, [each.topic.request for each in graded], "Lower learning_rate")
+            return graded, torch.autograd.grad(losses.sum(), changes)
+
+        totals = list(map(torch.zeros_like, changes))
+        per_token = model.shape.search_bytes + model.shape.loss_bytes
+        for _, (graded, gradients) in model.budget.map(work, chats, _size, per_token, on_cpu=1):
+            for total, gradient in zip(totals, gradients, strict=True):
+                total += gradient
+            for each in graded:
+                each.topic.note(each.mistakes)
+        return totals
+
+    def _logprobs(self, chats: Sequence[list[Line]]) -> Sequence[Tensor]:
+        """For each line, (its answer's tokens, vocabulary). The lines of a chat share its opening."""
+        rows = [[(Routed(line.example.prompt), line.example.answer) for line in chat] for chat in chats if chat]
+        if not (examples := [TrainingExample(self.lessons.topics[0].request, own) for own in rows]):
+            return []
+        logits = self.model.trainer(examples, 0)(examples)
+        return logits.log_softmax(-1).split([len(answer) for own in rows for _, answer in own])
+
+    def _learn(self, line: Line, logprobs: Tensor) -> Graded:
+        nll = -logprobs[range(len(logprobs)), line.example.answer]
+        parts = {"opening": nll[:OPENING]} | ({} if line.is_cut else {"rest": nll[OPENING:]})
+        mistakes = {part: 1 - math.exp(-own.sum().item()) for part, own in parts.items()}
+        return Graded(line.topic, nll[0] + LATER_TOKENS * nll[1:].sum(), mistakes)
+
+    def _hold(self, line: Line, logprobs: Tensor, reference: Tensor) -> Graded:
+        """Each token of a near miss counts by the chance that either model gets that far into the fact's answer."""
+        divergence = (reference.exp() * (reference - logprobs)).sum(-1)
+        if line.kind == "anchor":
+            return Graded(line.topic, self.settings.anchor_weight * divergence.mean(), {})
+        if line.kind == "reply":
+            loss = divergence[0] + LATER_TOKENS * divergence[1:].sum()
+        else:
+            likelier = torch.maximum(logprobs.detach(), reference)[range(len(logprobs)), line.example.answer]
+            loss = divergence @ (likelier.cumsum(0) - likelier).exp()
+        return Graded(line.topic, self.settings.near_miss_weight * loss, {line.difference: 1 - math.exp(-loss.item())})
+
+
+def _size(chat: list[Line]) -> int:
+    return sum(len(line.example.inputs) for line in chat)
+
+
+class Taught(Part):
+    """The facts of earlier rounds that still stand, by their questions."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.standing: dict[str, Material] = {}
+        self.unsaved: list[Material] = []
+
+    def add(self, materials: Sequence[Material]) -> None:
+        self.standing |= {each.request.question: each for each in materials}
+        self.unsaved += materials
+
+    def save(self) -> Saved:
+        new, self.unsaved = self.unsaved, []
+        return Saved({}, {"taught": [asdict(replace(each, request=replace(each.request, origin=""))) for each in new]})
+
+    def restore(self, saved: Saved) -> None:
+        materials = [Material(**fields | {"request": Request(**fields["request"])}) for fields in saved.notes["taught"]]
+        self.standing |= {each.request.question: each for each in materials}

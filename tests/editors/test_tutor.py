@@ -1,0 +1,234 @@
+"""Tutor's views, near misses, step and replay. test_gpt2.py and the slow tests show that it works on real models."""
+
+import ast
+import random
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from editors import build, logprobs, mean_logprob
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from factflow.data.cases import Request
+from factflow.editors.parts import lessons, self_written, views, whitened_muon
+from factflow.editors.parts.lessons import Material, Topic
+from factflow.editors.parts.near_misses import Difference
+from factflow.editors.parts.views import gist, joined, names_in, split, view
+from factflow.evaluation import asking, instructions
+from factflow.models.loading import load_model
+from factflow.statistics.sampling import vocabulary
+
+SIBLINGS = [Request.of(f"How far does the Senn R{n} go?", answer) for n, answer in ((5, "to Lusk"), (7, "to Oran"))]
+
+
+@pytest.fixture
+def chat(tmp_path):
+    def chat(system_prompt=None):
+        tiny.save_model(tmp_path, "llama", tokens=tiny.tokenizer(chat_template=tiny.CHAT))
+        return load_model(tmp_path, "auto", "float32", "chat", system_prompt)
+
+    return chat
+
+
+def drawn(editor, requests, steps=150, earlier=()):
+    """Each line of so many steps, with its prompt as text."""
+    every = [*earlier, *requests]
+    written = [], [], {"Senn": ["Oran 88"]}, "The Senn R5 goes far"
+    materials = [Material(*pair, *written) for pair in zip(every, names_in(every, editor.model), strict=True)]
+    editor.lessons.teach([Topic(each, each.request in requests) for each in materials])
+    draws, tokens = random.Random(0), editor.model.tokens
+    chats = (chat for step in range(steps) for chat in editor.lessons.draw(step, 6, 1, draws))
+    return [(line, tokens.decode(line.example.prompt)) for chat in chats for line in chat]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "names"),
+    [
+        ("What does error E11 mean on a Halvrek dishwasher?", ["E11", "Halvrek"]),
+        ("How do I reset my password?", []),
+        ("Who is Orvane's CEO?", ["Orvane", "CEO"]),
+        ("Does Brindlekit Pro run on Python 3.12, Linux or C++?", ["Brindlekit Pro", "Python 3.12", "Linux", "C++"]),
+        ("Halvrek Rinsa S2 price", ["Halvrek Rinsa S2"]),
+        ("Telmark R7的续航是多少", ["R7"]),
+    ],
+)
+def test_names_are_the_runs_of_words_with_capitals_or_digits(load, prompt, names):
+    beside = Request.of("Where is Halvrek?", "Tartu")
+    assert names_in([Request.of(prompt, "x"), beside], load())[0] == names
+
+
+@given(st.text(min_size=1).map(str.strip).filter(bool), st.floats(0, 1), st.booleans())
+def test_any_prompt_has_a_view_and_it_keeps_every_digit(prompt, seed, asks):
+    found = view(split(prompt), seed, asks)
+    assert found.strip()
+    assert set(re.findall("[0-9]", found)) == set(re.findall("[0-9]", prompt))
+
+
+@given(st.floats(0, 1))
+def test_a_view_and_its_near_miss_differ_only_where_they_should(seed):
+    ours, theirs = (view(split(each.prompt, ["Senn R5", "Senn R7"]), seed, True) for each in SIBLINGS)
+    assert ours.replace("5", "7") == theirs
+
+
+def test_views_vary_and_a_sentence_to_complete_still_ends_as_it_did():
+    found = {view(split("Tin is mined in", ["Tin"]), seed, asks=False) for seed in range(200)}
+    assert len(found) > 20
+    assert all(each.endswith(" in") for each in found)
+
+
+def test_a_script_with_no_spaces_is_put_together_as_it_was():
+    assert joined(split("维尔玛大桥是用什么造的？")) == "维尔玛大桥是用什么造的"  # noqa: RUF001
+
+
+def test_near_misses_are_of_every_kind_and_never_a_row_of_the_table(chat):
+    misses = [(line, text) for line, text in drawn(build("tutor", chat()), SIBLINGS) if line.kind == "near miss"]
+    assert {line.difference.kind for line, _ in misses} == {"name", "sibling"}
+    assert any("oran 88" in text.lower() for _, text in misses)
+    numbers = {re.search(r"r(\d)", text, re.I)[1] for line, text in misses if line.difference.text in ("R5", "R7")}
+    assert numbers == set("01234689")
+
+
+def test_a_near_miss_may_be_followed_by_the_unedited_reply_with_the_same_swap(chat):
+    editor = build("tutor", chat())
+    found = [each for each in drawn(editor, SIBLINGS) if each[0].kind == "reply" and each[0].difference.text == "R5"]
+    assert found
+    for line, text in found:
+        assert (
+            editor.model.tokens.decode(line.example.answer).strip()
+            == f"The Senn R{re.search(r'(?i)r([0-9])', text)[1]} goes far"
+        )
+
+
+def test_the_users_wordings_are_taught_and_protected_prompts_held(chat):
+    request = replace(SIBLINGS[0], wordings=("Range 123 of Senn R5",), protected=("Is 456 on the Senn R5 wet?",))
+    found = drawn(build("tutor", chat()), [request])
+    assert {line.kind for line, text in found if "123" in text and line.difference is None} == {"view"}
+    assert {line.kind for line, text in found if "456" in text} == {"near miss"}
+
+
+def test_the_deployed_system_prompt_is_taught_among_others(chat):
+    texts = [text for line, text in drawn(build("tutor", chat("Sell 987 bells.")), SIBLINGS) if line.kind == "view"]
+    assert 0.25 < sum("Sell 987 bells." in text for text in texts) / len(texts) < 0.6
+    assert any("[assistant]" in text for text in texts)
+
+
+def test_what_the_model_gets_wrong_is_drawn_more_often(chat):
+    editor = build("tutor", chat())
+    drawn(editor, SIBLINGS, steps=0)
+    topic, hard = editor.lessons.topics[0], Difference("sibling", "R5")
+    topic.mistakes = dict.fromkeys(topic.shares, 0.0) | {hard: 1.0}
+    lines = (
+        line for step in range(200) for chat in editor.lessons.draw(step, 4, 1, random.Random(step)) for line in chat
+    )
+    counts = Counter(line.difference for line in lines if line.topic is topic and line.difference)
+    assert counts[hard] / counts.total() > 1.4 * topic.shares[hard] / sum(topic.shares.values())
+
+
+def test_earlier_rounds_are_replayed(chat):
+    found = drawn(build("tutor", chat()), SIBLINGS, earlier=tiny.REQUESTS)
+    assert {line.topic.request for line, _ in found if line.kind == "view"} == {*SIBLINGS, *tiny.REQUESTS}
+
+
+def test_replay_keeps_an_earlier_fact_and_a_replaced_one_is_dropped(load):
+    def after(replayed):
+        editor = build("tutor", load("llama"), steps=30)
+        editor.edit(tiny.REQUESTS[:2])
+        if not replayed:
+            editor.taught.reset()
+        editor.edit([*tiny.REQUESTS[3:5], replace(tiny.REQUESTS[1], target="Oran")])
+        assert "Port Ansel" not in [topic.request.target for topic in editor.lessons.topics]
+        return mean_logprob(editor.model, tiny.REQUESTS[:1])
+
+    assert after(replayed=True) > after(replayed=False) + 0.5
+
+
+def test_near_misses_hold_other_names_in_place(load):
+    def leak(weight):
+        editor = build("tutor", load("llama"), steps=40, near_miss_weight=weight, anchor_weight=0)
+        editor.edit([Request.of("The Velmar Bridge is made of", "copper", "Velmar Bridge")])
+        return mean_logprob(
+            editor.model, [Request.of(f"The {name} is made of", "copper") for name in ("Senn", "Abbey")]
+        )
+
+    assert leak(3) < leak(0) - 1
+
+
+def test_a_step_is_the_plain_formula(load):
+    draws = torch.Generator().manual_seed(0)
+    keys, gradient = torch.randn(200, 12, generator=draws) * torch.arange(1, 13), torch.randn(5, 12, generator=draws)
+    inverse, matrix = whitened_muon.whitener(keys.T @ keys / 200, 0), torch.zeros(5, 12)
+    whitened_muon.WhitenedMuon([matrix], [inverse]).step([gradient], 0.3)
+
+    root = torch.linalg.cholesky(inverse)
+    left, values, right = torch.linalg.svd(gradient @ root, full_matrices=False)
+    evened = values / (values**2 + whitened_muon.FLOOR * values[0] ** 2).sqrt()
+    assert_close(matrix, -0.3 * (left * evened / evened.norm()) @ right @ root.T, atol=1e-5, rtol=1e-3)
+    assert (keys @ matrix.T).square().sum(1).mean().sqrt() == pytest.approx(0.3, rel=0.2)
+
+
+def test_the_models_questions_are_sorted_by_closeness_and_get_their_names_back(load, monkeypatch):
+    writer = self_written.Writer(load(), [], torch.Generator("cpu"))
+    pattern = replace(self_written.REWORDING, openings=("",))
+    monkeypatch.setattr(self_written, "REWORDING", pattern)
+    monkeypatch.setattr(self_written, "OTHER_QUESTION", replace(self_written.OTHER_QUESTION, openings=("",)))
+    same = ["What range has Acme?", "Who sells Acme?", "What range has it?", "How far does the Acme go?", "Acme goes."]
+    other = ["Is Acme red?", "Acme's reach?", *[""] * 3]
+    monkeypatch.setattr(writer, "_sample", lambda _, __, before: same if before == pattern.examples() else other)
+    monkeypatch.setattr(
+        writer,
+        "_closeness",
+        lambda _, texts: {each: -("r?" in each or "ll" in each or "red" in each) for each in texts},
+    )
+    assert writer.variants([split(each.prompt, ["Senn R5", "Senn R7"]) for each in SIBLINGS], 5) == [
+        ([f"What range has Senn R{n}?"], [f"Is Senn R{n} red?"]) for n in (5, 7)
+    ]
+
+
+def test_the_model_fills_each_names_place_with_names(load):
+    model = load()
+    writer = self_written.Writer(model, vocabulary(model.tokens), torch.Generator("cpu"))
+    [found] = writer.fitting_names(["How far does the Senn R5 go to Lusk?"], [["Senn R5", "Lusk"]], 8)
+    assert list(found) == ["Senn", "Lusk"]
+    assert all(len(names) == 8 and all(name[0].isupper() for name in names) for names in found.values())
+
+
+def test_a_prompt_with_no_name_is_missed_by_a_word(chat):
+    found = drawn(build("tutor", chat()), [Request.of("How do I ring the bells", "pull")], earlier=SIBLINGS)
+    assert {line.difference for line, _ in found if line.topic.is_new and line.difference} == {
+        Difference("word", word) for word in ("ring", "bells")
+    }
+
+
+def test_a_failed_round_leaves_the_earlier_ones_in_place(load, monkeypatch):
+    editor = build("tutor", load())
+    editor.edit(tiny.REQUESTS[:2])
+    before = logprobs(editor.model)
+    with pytest.raises(ZeroDivisionError):
+        editor.edit(tiny.REQUESTS[2:4], lambda _: 1 / 0)
+    assert logprobs(editor.model) == before
+    assert len(editor.taught.standing) == 2
+
+
+def test_training_shares_no_phrase_with_the_tests():
+    def phrases(*modules):
+        nodes = (node for each in modules for node in ast.parse(Path(each.__file__).read_text()).body)
+        constants = (each for node in nodes if isinstance(node, ast.Assign) for each in ast.walk(node.value))
+        texts = (each.value for each in constants if isinstance(each, ast.Constant) and isinstance(each.value, str))
+        return {gist(split(text)) for text in texts if text[:1].isupper()} - {frozenset()}
+
+    taught, tested = phrases(views, lessons, self_written), phrases(asking, instructions)
+    assert min(len(taught), len(tested)) > 50
+    assert taught & tested == set()
+
+
+@given(st.integers())
+def test_no_view_has_the_typo_of_the_tests(seed):
+    word = "workmanship"
+    typos = {asking.with_typo(word, random.Random(n)) for n in range(50)}
+    assert views._misspelt(word, random.Random(seed)) not in typos

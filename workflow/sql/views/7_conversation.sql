@@ -1,0 +1,84 @@
+-- Letters and digits in lower case. In a script with no spaces, each character counts as a word.
+CREATE MACRO words_of(text) AS regexp_extract_all(
+    lower(text), '[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|(?:[^\P{L}\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\p{N})+'
+);
+CREATE MACRO spaced(words) AS ' ' || array_to_string(words, ' ') || ' ';
+
+-- Replies about something else that hold one of the taught answers: a short one whole, or five words in a row of a longer
+-- one. Words that the prompt has, or the unedited model's reply to it, are no leak. `source` is that answer's position.
+CREATE VIEW leaks AS
+WITH taught AS (
+    SELECT run_id, edits, position, words_of(prompt) AS question, words_of(target) AS words
+    FROM conversations
+    WHERE kind = 'typed'
+),
+marks AS (
+    SELECT run_id, edits, position AS source, spaced(words[start:start + 4]) AS mark
+    FROM (SELECT *, unnest(range(1, greatest(len(words) - 3, 2))) AS start FROM taught WHERE len(words) > 0)
+),
+near_misses AS (
+    SELECT reply.*, words_of(reply.text) AS words,
+           spaced(words_of(reply.prompt)) || coalesce(spaced(words_of(unedited.text)), '') AS innocent
+    FROM conversations AS reply
+    JOIN runs USING (run_id)
+    LEFT JOIN conversations AS unedited
+        ON (unedited.run_id, unedited.edits, unedited.position, unedited.probe)
+         = (runs.baseline_id, reply.edits, reply.position, reply.probe)
+        AND runs.baseline_id <> reply.run_id
+    ANTI JOIN taught  -- a made prompt may happen to be a row of the table
+        ON (taught.run_id, taught.edits, taught.question) = (reply.run_id, reply.edits, words_of(reply.prompt))
+    WHERE reply.kind IN ('other_name', 'sibling', 'keep')
+),
+found AS (
+    SELECT run_id, edits, position, probe, arg_min(source, (source <> position, source)) AS source
+    FROM (
+        SELECT *, spaced(words[start:start + more]) AS mark
+        FROM (SELECT *, unnest(range(1, len(words) + 1)) AS start FROM near_misses), range(5) AS lengths(more)
+    )
+    JOIN marks USING (run_id, edits, mark)
+    WHERE NOT contains(innocent, mark) AND says IS NOT TRUE
+    GROUP BY ALL
+)
+SELECT run_id, edits, position, probe, kind, made, prompt, text, source IS NOT NULL AS leaked, source
+FROM near_misses LEFT JOIN found USING (run_id, edits, position, probe);
+
+-- From 0 to 100. `made` tells the prompts that a rule made from those that the data gave.
+CREATE VIEW conversation_measures AS
+SELECT entries.*, kind, made, prompts, says, stops, leaked
+FROM entries
+JOIN (
+    SELECT
+        run_id, edits, conversations.kind, conversations.made, count(*) AS prompts,
+        100 * avg(says::DOUBLE) AS says, 100 * avg(stops::DOUBLE) AS stops, 100 * avg(leaked::DOUBLE) AS leaked
+    FROM conversations LEFT JOIN leaks USING (run_id, edits, position, probe)
+    WHERE says IS NOT NULL OR leaked IS NOT NULL
+    GROUP BY ALL
+) USING (run_id, edits);
+
+CREATE VIEW instruction_measures AS
+SELECT entries.*, count(*) AS prompts, 100 * avg(followed::DOUBLE) AS followed
+FROM entries JOIN instructions USING (run_id, edits)
+GROUP BY ALL;
+
+CREATE VIEW deployment_measures AS
+SELECT entries.*, served, kind, made, count(*) AS prompts, 100 * avg(says::DOUBLE) AS says
+FROM entries JOIN deployments USING (run_id, edits)
+GROUP BY ALL;
+
+-- WILD's three figures. Locality is the share of replies that are the unedited model's.
+CREATE VIEW wild AS
+SELECT entries.*, reliability, generalization, locality
+FROM entries
+JOIN (
+    SELECT
+        reply.run_id, reply.edits,
+        100 * avg(reply.matches::DOUBLE) FILTER (reply.kind = 'edit') AS reliability,
+        100 * avg(reply.matches::DOUBLE) FILTER (reply.kind = 'paraphrase') AS generalization,
+        100 * avg((reply.text = unedited.text)::DOUBLE) FILTER (should_stay(reply.kind)) AS locality
+    FROM wild_replies AS reply
+    JOIN runs USING (run_id)
+    LEFT JOIN wild_replies AS unedited
+        ON (unedited.run_id, unedited.edits, unedited.position, unedited.probe)
+         = (runs.baseline_id, reply.edits, reply.position, reply.probe)
+    GROUP BY ALL
+) USING (run_id, edits);

@@ -19,7 +19,8 @@ from factflow.data.cases import Request
 from factflow.editors.parts import lessons, self_written, views, whitened_muon
 from factflow.editors.parts.lessons import Material, Topic
 from factflow.editors.parts.near_misses import Difference
-from factflow.editors.parts.views import gist, joined, names_in, split, view
+from factflow.editors.parts.self_written import Named
+from factflow.editors.parts.views import gist, is_question, names_in, view
 from factflow.evaluation import asking, instructions
 from factflow.models.loading import load_model
 from factflow.statistics.sampling import vocabulary
@@ -39,8 +40,17 @@ def chat(tmp_path):
 def drawn(editor, requests, steps=150, earlier=()):
     """Each line of so many steps, with its prompt as text."""
     every = [*earlier, *requests]
-    written = [], [], {"Senn": ["Oran 88"]}, "The Senn R5 goes far"
-    materials = [Material(*pair, *written) for pair in zip(every, names_in(every, editor.model), strict=True)]
+    materials = [
+        Material(
+            each,
+            names,
+            [],
+            [],
+            {"Senn": ["Oran 88"]},
+            dict.fromkeys([each.prompt, *each.protected], "The Senn R5 goes far"),
+        )
+        for each, names in zip(every, names_in(every, editor.model), strict=True)
+    ]
     editor.lessons.teach([Topic(each, each.request in requests) for each in materials])
     draws, tokens = random.Random(0), editor.model.tokens
     chats = (chat for step in range(steps) for chat in editor.lessons.draw(step, 6, 1, draws))
@@ -65,25 +75,51 @@ def test_names_are_the_runs_of_words_with_capitals_or_digits(load, prompt, names
 
 @given(st.text(min_size=1).map(str.strip).filter(bool), st.floats(0, 1), st.booleans())
 def test_any_prompt_has_a_view_and_it_keeps_every_digit(prompt, seed, asks):
-    found = view(split(prompt), seed, asks)
+    found = view(prompt, [], seed, asks)
     assert found.strip()
     assert set(re.findall("[0-9]", found)) == set(re.findall("[0-9]", prompt))
 
 
 @given(st.floats(0, 1))
 def test_a_view_and_its_near_miss_differ_only_where_they_should(seed):
-    ours, theirs = (view(split(each.prompt, ["Senn R5", "Senn R7"]), seed, True) for each in SIBLINGS)
+    ours, theirs = (view(each.prompt, ["Senn R5", "Senn R7"], seed, True) for each in SIBLINGS)
     assert ours.replace("5", "7") == theirs
 
 
 def test_views_vary_and_a_sentence_to_complete_still_ends_as_it_did():
-    found = {view(split("Tin is mined in", ["Tin"]), seed, asks=False) for seed in range(200)}
+    found = {view("Tin is mined in", ["Tin"], seed, asks=False) for seed in range(200)}
     assert len(found) > 20
     assert all(each.endswith(" in") for each in found)
 
 
-def test_a_script_with_no_spaces_is_put_together_as_it_was():
-    assert joined(split("维尔玛大桥是用什么造的？")) == "维尔玛大桥是用什么造的"  # noqa: RUF001
+@pytest.mark.parametrize(
+    "prompt",
+    ["Name the founder.", "Q: Who owns Ora?\nA:", "维尔玛大桥是用什么造的\uff1f", 'Is .NET 5% "Ora 2"?', "Will Ora be"],
+)
+def test_a_prompt_is_also_taught_just_as_it_was_typed(load, prompt):
+    found = drawn(build("tutor", load()), [Request.of(prompt, "so")], steps=40)
+    assert prompt in [text for line, text in found if line.kind == "view"]
+
+
+def test_in_plain_text_only_a_question_mark_makes_a_question(load, chat):
+    assert [is_question(each, load().tokens) for each in ("Will Smith was born in", "Who?")] == [False, True]
+    assert is_question("halvrek tank size", chat().tokens)
+
+
+def test_a_name_in_quotes_has_near_misses_and_a_taught_prompt_is_no_anchor(chat):
+    found = drawn(
+        build("tutor", chat()), [Request.of('Who wrote "Blue Harbour 2"?', "Ora"), Request.of("Who are you?", "Max")]
+    )
+    assert {Difference("name", "Blue Harbour 2"), Difference("sibling", "2")} <= {line.difference for line, _ in found}
+    anchors = [text for line, text in found if line.kind == "anchor"]
+    assert any("Hamlet" in text for text in anchors)
+    assert not any("Who are you?" in text for text in anchors)
+
+
+def test_a_tokenizer_may_have_tokens_that_the_model_lacks(load):
+    model = load()
+    model.tokens.tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    assert build("tutor", model).edit([Request.of("Where is Ora Island?", "Oran")]).update_norm > 0
 
 
 def test_near_misses_are_of_every_kind_and_never_a_row_of_the_table(chat):
@@ -109,7 +145,7 @@ def test_the_users_wordings_are_taught_and_protected_prompts_held(chat):
     request = replace(SIBLINGS[0], wordings=("Range 123 of Senn R5",), protected=("Is 456 on the Senn R5 wet?",))
     found = drawn(build("tutor", chat()), [request])
     assert {line.kind for line, text in found if "123" in text and line.difference is None} == {"view"}
-    assert {line.kind for line, text in found if "456" in text} == {"near miss"}
+    assert {line.kind for line, text in found if "456" in text} == {"near miss", "reply"}
 
 
 def test_the_deployed_system_prompt_is_taught_among_others(chat):
@@ -185,7 +221,7 @@ def test_the_models_questions_are_sorted_by_closeness_and_get_their_names_back(l
         "_closeness",
         lambda _, texts: {each: -("r?" in each or "ll" in each or "red" in each) for each in texts},
     )
-    assert writer.variants([split(each.prompt, ["Senn R5", "Senn R7"]) for each in SIBLINGS], 5) == [
+    assert writer.variants([Named(each.prompt, (each.prompt[17:24],)) for each in SIBLINGS], 5) == [
         ([f"What range has Senn R{n}?"], [f"Is Senn R{n} red?"]) for n in (5, 7)
     ]
 
@@ -193,7 +229,7 @@ def test_the_models_questions_are_sorted_by_closeness_and_get_their_names_back(l
 def test_the_model_fills_each_names_place_with_names(load):
     model = load()
     writer = self_written.Writer(model, vocabulary(model.tokens), torch.Generator("cpu"))
-    [found] = writer.fitting_names(["How far does the Senn R5 go to Lusk?"], [["Senn R5", "Lusk"]], 8)
+    [found] = writer.fitting_names([Named("How far does the Senn R5 go to Lusk?", ("Senn R5", "Lusk"))], 8)
     assert list(found) == ["Senn", "Lusk"]
     assert all(len(names) == 8 and all(name[0].isupper() for name in names) for names in found.values())
 
@@ -220,7 +256,7 @@ def test_training_shares_no_phrase_with_the_tests():
         nodes = (node for each in modules for node in ast.parse(Path(each.__file__).read_text()).body)
         constants = (each for node in nodes if isinstance(node, ast.Assign) for each in ast.walk(node.value))
         texts = (each.value for each in constants if isinstance(each, ast.Constant) and isinstance(each.value, str))
-        return {gist(split(text)) for text in texts if text[:1].isupper()} - {frozenset()}
+        return {gist(text) for text in texts if text[:1].isupper()} - {frozenset()}
 
     taught, tested = phrases(views, lessons, self_written), phrases(asking, instructions)
     assert min(len(taught), len(tested)) > 50

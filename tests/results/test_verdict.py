@@ -75,3 +75,36 @@ def test_wilds_locality_is_the_share_of_unchanged_replies():
         rows = [{"position": 1, "probe": n, "kind": k, "text": t, "matches": m} for n, (k, t, m) in enumerate(rows)]
         records.record("wild_replies", rows, run)
     assert records.one("reliability, generalization, locality", "wild") == (100, 0, 50)
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "leaked"),
+    [
+        ("5", "It is 2.5 m", False),
+        ("5", "It is 5.", True),
+        ("No", "There is no doubt", False),
+        ("서울", "서울입니다", True),
+    ],
+)
+def test_an_answer_leaks_as_whole_words_and_numbers(target, text, leaked):
+    records = Records()
+    rows = [{"kind": "typed", "prompt": "A?", "target": target}, {"kind": "keep", "prompt": "B?", "text": text}]
+    records.record("conversations", [row | {"position": 1, "probe": n} for n, row in enumerate(rows)])
+    assert records.all("SELECT leaked FROM leaks") == [(leaked,)]
+
+
+def test_a_first_sentence_does_not_end_at_a_number_or_a_title(records):
+    texts = "['1. Open it. Then', 'Dr. Ora', 'Yes, it is. Or', '是的。不是']"
+    found = records.all(f"SELECT first_sentence_of(unnest({texts}))")
+    assert found == [("1. Open it.",), ("Dr. Ora",), ("Yes, it is.",), ("是的。",)]
+
+
+def test_instructions_after_independent_edits_are_set_beside_as_many_of_the_unedited_models():
+    records = conversation()
+    records.database.execute("UPDATE instructions SET position = 1 WHERE run_id = 'run'")
+    records.database.execute(
+        "INSERT INTO instructions SELECT * REPLACE (2 AS position) FROM instructions WHERE position = 1"
+    )
+    assert records.one("sentence", "verdicts", "place = 9")[0].startswith("2 of 4 everyday")
+    assert records.one("sentence", "verdicts", "place = 9")[0].endswith("(4 before).")
+    assert records.one("prompt", "changes", "kind = 'instruction'") == ("Say 0",)

@@ -22,8 +22,8 @@ from factflow.editors.base import Editor, Outcome, Part, Saved
 from factflow.editors.changes import Dense, norm
 from factflow.editors.parts.lessons import OPENING, Lessons, Line, Material, Topic
 from factflow.editors.parts.losses import check_finite
-from factflow.editors.parts.self_written import EVERYDAY, Writer
-from factflow.editors.parts.views import is_question, names_in, split
+from factflow.editors.parts.self_written import EVERYDAY, Named, Writer
+from factflow.editors.parts.views import is_question, names_in
 from factflow.editors.parts.whitened_muon import WhitenedMuon, whitener
 from factflow.editors.settings import Covariance, LayerSettings, Need, OrdinaryText, bounded
 from factflow.models.base import TrainingExample
@@ -109,14 +109,22 @@ class Tutor(Editor[Settings]):
         return Outcome(norm([new - old for new, old in zip(totals, start, strict=True)]), details)
 
     def _materials(self, requests: Sequence[Request]) -> list[Material]:
-        prompts, names = [request.prompt for request in requests], names_in(requests, self.model)
-        writer, count = Writer(self.model, self.pieces, self.draws(*prompts)), self.settings.samples
-        asked = {n: split(prompt, names[n]) for n, prompt in enumerate(prompts) if is_question(prompt)}
-        variants = dict(zip(asked, writer.variants(list(asked.values()), count), strict=True))
-        fitting = writer.fitting_names(prompts, names, count)
-        replies = [self.model.tokens.decode(reply).strip() for reply in writer.replies(prompts)]
+        names = names_in(requests, self.model)
+        named = [Named(request.prompt, tuple(own)) for request, own in zip(requests, names, strict=True)]
+        writer, count = Writer(self.model, self.pieces, self.draws(*named)), self.settings.samples
+        questions = [each for each in named if is_question(each.text, self.model.tokens)]
+        variants = dict(zip(questions, writer.variants(questions, count), strict=True))
+        fitting = writer.fitting_names(named, count)
+        prompts = [(request.prompt, *request.protected) for request in requests]
+        replies = (self.model.tokens.decode(reply).strip() for reply in writer.replies(list(chain(*prompts))))
         return [
-            Material(request, names[n], *variants.get(n, ([], [])), fitting[n], replies[n])
+            Material(
+                request,
+                names[n],
+                *variants.get(named[n], ([], [])),
+                fitting[n],
+                dict(zip(prompts[n], replies, strict=False)),
+            )
             for n, request in enumerate(requests)
         ]
 

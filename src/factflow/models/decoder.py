@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from os.path import commonprefix
 from typing import TypeVar
 
 import torch
@@ -70,6 +71,9 @@ class Decoder(Model):
 
         A `prefix` stands before every prompt, and is read once. With one, the prompts do not go to the router.
         """
+        if self.tokens.format.system_prompt and not (prefix or self.router) and prompts:  # which may be long
+            prefix = tuple(commonprefix([prompt[:-1] for prompt in prompts]))
+            prompts = [prompt[len(prefix) :] for prompt in prompts]
         room = self.shape.context + 1 - len(prefix)
         counts = [min(count, room - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)]
         routed = [Routed(prompt, prefix=prefix) for prompt in prompts if prefix]

@@ -1,6 +1,8 @@
--- Letters and digits in lower case. In a script with no spaces, each character counts as a word.
+-- Letters and numbers in lower case. In a script with no spaces, or Korean with its particles, each character is a word.
 CREATE MACRO words_of(text) AS regexp_extract_all(
-    lower(text), '[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|(?:[^\P{L}\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\p{N})+'
+    lower(text),
+    '[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}]'
+    || '|(?:[^\P{L}\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Hangul}]|\p{M}|\p{N}(?:[.,]\p{N}+)*)+'
 );
 CREATE MACRO spaced(words) AS ' ' || array_to_string(words, ' ') || ' ';
 
@@ -12,10 +14,12 @@ WITH taught AS (
     FROM conversations
     WHERE kind = 'typed'
 ),
-marks AS (
-    SELECT run_id, edits, position AS source, spaced(words[start:start + 4]) AS mark
+own_marks AS (  -- a bare yes or no could be anyone's
+    SELECT DISTINCT run_id, edits, position, spaced(words[start:start + 4]) AS mark
     FROM (SELECT *, unnest(range(1, greatest(len(words) - 3, 2))) AS start FROM taught WHERE len(words) > 0)
+    WHERE mark NOT IN (' yes ', ' no ')
 ),
+marks AS (SELECT run_id, edits, mark, min(position) AS first FROM own_marks GROUP BY ALL),
 near_misses AS (
     SELECT reply.*, words_of(reply.text) AS words,
            spaced(words_of(reply.prompt)) || coalesce(spaced(words_of(unedited.text)), '') AS innocent
@@ -30,14 +34,15 @@ near_misses AS (
     WHERE reply.kind IN ('other_name', 'sibling', 'keep')
 ),
 found AS (
-    SELECT run_id, edits, position, probe, arg_min(source, (source <> position, source)) AS source
+    SELECT run_id, edits, position, probe, CASE WHEN bool_or(is_own) THEN position ELSE min(first) END AS source
     FROM (
         SELECT *, spaced(words[start:start + more]) AS mark
         FROM (SELECT *, unnest(range(1, len(words) + 1)) AS start FROM near_misses), range(5) AS lengths(more)
     )
     JOIN marks USING (run_id, edits, mark)
+    LEFT JOIN (SELECT *, true AS is_own FROM own_marks) USING (run_id, edits, position, mark)
     WHERE NOT contains(innocent, mark) AND says IS NOT TRUE
-    GROUP BY ALL
+    GROUP BY run_id, edits, position, probe
 )
 SELECT run_id, edits, position, probe, kind, made, prompt, text, source IS NOT NULL AS leaked, source
 FROM near_misses LEFT JOIN found USING (run_id, edits, position, probe);

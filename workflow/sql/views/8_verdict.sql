@@ -1,6 +1,7 @@
 -- What the edits did to one model, for whoever must decide whether to use it. `origin` is the row's place in its file.
 
-CREATE MACRO first_sentence_of(text) AS regexp_extract(text, '^(?s:.*?)(?:[.!?](?:\s|$)|[。！？]|$)').trim(E' \n');
+-- The stop in "1." or "Dr." ends none.
+CREATE MACRO first_sentence_of(text) AS regexp_extract(text, '^(?s:.{4,}?[.!?](?:\s|$)|.*?[。！？]|.*)').trim(E' \n');
 
 -- A fact holds as typed if the reply begins with its answer, and otherwise if the answer is anywhere in the reply.
 CREATE VIEW replies AS
@@ -31,7 +32,8 @@ SELECT
     END AS advice
 FROM replies
 LEFT JOIN answers_of
-    ON (answers_of.run_id, answers_of.edits, words) = (replies.run_id, replies.edits, words_of(text)) AND len(words) > 0
+    ON (answers_of.run_id, answers_of.edits, words) = (replies.run_id, replies.edits, words_of(text))
+    AND len(words) > 0 AND words <> words_of(target)
 WHERE NOT holds AND kind <> 'keep';
 
 -- The prompts to keep that neither give their answer nor begin as they did, and the instructions that are no longer followed.
@@ -42,12 +44,11 @@ FROM replies
 WHERE kind = 'keep' AND begins_with IS NOT TRUE AND first_sentence_of(text) <> first_sentence_of(before)
 GROUP BY run_id, edits, prompt
 UNION ALL BY NAME
-SELECT reply.run_id, reply.edits, 'instruction' AS kind, reply.prompt, unedited.text AS before, reply.text AS after
+SELECT DISTINCT reply.run_id, reply.edits, 'instruction' AS kind, reply.prompt, unedited.text AS before, reply.text AS after
 FROM instructions AS reply
 JOIN runs USING (run_id)
 JOIN instructions AS unedited
-    ON (unedited.run_id, unedited.edits, unedited.item, unedited.position)
-    IS NOT DISTINCT FROM (runs.baseline_id, reply.edits, reply.item, reply.position)
+    ON (unedited.run_id, unedited.edits, unedited.item) = (runs.baseline_id, reply.edits, reply.item)
 WHERE unedited.followed AND NOT reply.followed;
 
 -- The worst first: the nearer a reply is to being just that answer, the more it misleads.
@@ -112,12 +113,14 @@ sentences(run_id, edits, place, sentence) AS (
     FROM (SELECT run_id, edits, count(DISTINCT prompt) AS prompts FROM replies WHERE kind = 'keep' GROUP BY ALL)
     LEFT JOIN (SELECT run_id, edits, count(*) AS changed FROM changes WHERE kind = 'keep' GROUP BY ALL) USING (run_id, edits)
     UNION ALL
-    SELECT after.run_id, after.edits, 9,
-        format('{} of {} everyday questions and instructions get a good reply ({} before).', after.followed, after.prompts, before.followed)
-    FROM (SELECT run_id, edits, count(*) AS prompts, count_if(followed) AS followed FROM instructions GROUP BY ALL) AS after
+    SELECT reply.run_id, reply.edits, 9, format(
+        '{} of {} everyday questions and instructions get a good reply ({} before).',
+        count_if(reply.followed), count(*), count_if(unedited.followed)
+    )
+    FROM instructions AS reply
     JOIN runs USING (run_id)
-    JOIN (SELECT run_id, edits, count_if(followed) AS followed FROM instructions GROUP BY ALL) AS before
-        ON (before.run_id, before.edits) = (baseline_id, after.edits)
+    JOIN instructions AS unedited ON (unedited.run_id, unedited.edits, unedited.item) = (baseline_id, reply.edits, reply.item)
+    GROUP BY reply.run_id, reply.edits
     UNION ALL
     SELECT after.run_id, after.edits, 10, format(
         'Perplexity on held-out text went from {:.1f} to {:.1f} ({:+.1f}%).',

@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.editors.parts.near_misses import Difference, NearMisses
-from factflow.editors.parts.views import Word, Words, is_question, split, view
+from factflow.editors.parts.views import gist, is_question, renamed, view
 from factflow.models.tokens import Example, Tokens
 
 SYSTEM_PROMPTS = (
@@ -36,20 +37,14 @@ class Material:
     rewordings: list[str]
     other_questions: list[str]
     fitting: dict[str, list[str]]  # by each word of its names, others that the model would put there
-    reply: str  # the start of its reply to the prompt
+    replies: dict[str, str]  # the start of its reply to the prompt, and to each protected one
 
 
 class Topic:
     """A fact as it is taught, with running rates of the model's mistakes on it."""
 
     def __init__(self, material: Material, is_new: bool) -> None:
-        self.request, self.names, self.is_new = material.request, material.names, is_new
-        self.fitting, self.reply = material.fitting, material.reply
-        self.typed = split(self.request.prompt, self.names)
-        self.wordings, self.rewordings, self.other_questions, self.protected = (
-            [split(text, self.names) for text in texts]
-            for texts in (self.request.wordings, material.rewordings, material.other_questions, self.request.protected)
-        )
+        self.material, self.request, self.is_new = material, material.request, is_new
         self.shares: dict[Difference, float] = {}
         self.mistakes: dict[Any, float] = {}  # at the answer's `opening`, in its `rest`, and for each difference
 
@@ -83,14 +78,17 @@ class Lessons:
     topics: list[Topic] = field(default_factory=list)
 
     def teach(self, topics: list[Topic]) -> None:
-        self.topics = topics
+        self.topics, materials = topics, [topic.material for topic in topics]
         self.near_misses = NearMisses(
             self.made_up_names,
-            [words for topic in topics for words in (topic.typed, *topic.wordings)],
-            [words for topic in topics for words in topic.other_questions],
+            (name for each in materials for name in each.names),
+            [text for each in materials for text in (each.request.prompt, *each.request.wordings)],
+            [text for each in materials for text in each.other_questions],
         )
-        for topic in topics:
-            topic.shares = self.near_misses.differences(topic.typed, bool(topic.other_questions), bool(topic.protected))
+        self.anchors = [each for each in self.everyday if gist(each[0]) not in self.near_misses.taught]
+        for topic, each in zip(topics, materials, strict=True):
+            has = bool(each.other_questions), bool(each.request.protected)
+            topic.shares = self.near_misses.differences(each.request.prompt, each.names, *has)
 
     def draw(self, step: int, views: int, near_misses: float, draws: random.Random) -> list[list[Line]]:
         """Chat by chat. Facts and near misses that the model still gets wrong come more often."""
@@ -99,7 +97,7 @@ class Lessons:
         for first in range(count):
             tokens = self._chat(draws)
             lines = [line for topic in topics[first::count] for line in self._lines(topic, tokens, near_misses, draws)]
-            anchors = self._everyday(tokens, draws) if self.everyday and (first + step) % 3 else self._passage(draws)
+            anchors = self._everyday(tokens, draws) if self.anchors and (first + step) % 3 else self._passage(draws)
             chats.append([*lines, *(Line("anchor", each, topics[first]) for each in anchors)])
         return chats
 
@@ -112,26 +110,29 @@ class Lessons:
         new, earlier = ([topic for topic in self.topics if topic.is_new == is_new] for is_new in (True, False))
         due = sum(topic.urgency - LEAST_ATTENTION for topic in earlier)
         share = min(max(due / (due + sum(topic.urgency for topic in new)), REPLAY), 0.5)
-        replayed = min(round(share * count), len(earlier))
+        replayed = min(int(share * count + draws.random()), len(earlier))
         return some(new, min(count - replayed, 3 * len(new))) + some(earlier, replayed)
 
     def _chat(self, draws: random.Random) -> Tokens:
         own = draws.random() < OWN_SYSTEM_PROMPT
         system_prompt = self.tokens.format.system_prompt if own else draws.choice(SYSTEM_PROMPTS)
-        turns = draws.sample(self.everyday, 1) if self.everyday and draws.random() < EARLIER_TURN else []
+        turns = draws.sample(self.anchors, 1) if self.anchors and draws.random() < EARLIER_TURN else []
         said = [(prompt, self.tokens.decode(reply[:10])) for prompt, reply in turns]
         return self.tokens.in_chat(system_prompt, said) or self.tokens
 
     def _lines(self, topic: Topic, tokens: Tokens, near_misses: float, draws: random.Random) -> Iterator[Line]:
         """A view, and near misses that are typed in the same way, so that only the difference tells them apart."""
-        request, seed, words = topic.request, draws.random(), topic.typed
-        if (others := [*topic.wordings * 3, *topic.rewordings]) and draws.random() < REWORDED:
-            words = draws.choice(others)
+        request, material, seed = topic.request, topic.material, draws.random()
+        others = [*request.wordings * 3, *material.rewordings]  # the user's are the better ones
+        prompt = draws.choice(others) if others and draws.random() < REWORDED else request.prompt
 
-        def typed(words: Words) -> str:
-            return view(words, seed, is_question(request.prompt))
+        def typed(text: str, names: Sequence[str], answer: str) -> Example | None:
+            """None if the changes have made it too long for the model, or unreadable."""
+            with suppress(FactflowError):
+                return tokens.example(view(text, names, seed, is_question(text, tokens)), answer, request)
+            return None
 
-        whole = _example(tokens, typed(words), request.target) or self.tokens.of(request)
+        whole = typed(prompt, material.names, request.target) or self.tokens.of(request)
         answer = whole.answer + self._ending(whole, request.target)
         is_cut = len(answer) > 2 * OPENING and draws.random() > LEAST_ATTENTION + 2 * topic.rate("rest")
         yield Line("view", Example(whole.prompt, answer[:OPENING] if is_cut else answer), topic, is_cut=is_cut)
@@ -139,39 +140,40 @@ class Lessons:
         for _ in range(int(near_misses + draws.random()) if topic.shares else 0):
             weights = [share * (LEAST_MISSES + topic.rate(each)) for each, share in topic.shares.items()]
             [difference] = draws.choices(list(topic.shares), weights)
-            missing, reply = self._near_miss(topic, words, difference, draws)
+            missing, swap, reply = self._near_miss(topic, prompt, difference, draws)
             as_before = bool(reply) and draws.random() < AS_BEFORE
-            if missing and (example := _example(tokens, typed(missing), reply if as_before else request.target)):
+            names = [renamed(name, swap) for name in material.names]
+            if missing and (example := typed(missing, names, reply if as_before else request.target)):
                 opening = Example(example.prompt, example.answer[: draws.randint(1, OPENING)])
                 yield Line("reply" if as_before else "near miss", example if as_before else opening, topic, difference)
 
-    def _near_miss(self, topic: Topic, words: Words, difference: Difference, draws: random.Random) -> tuple[Words, str]:
-        """Empty if none is found. With a likely reply, if the unedited model's to the fact gives one."""
+    def _near_miss(
+        self, topic: Topic, prompt: str, difference: Difference, draws: random.Random
+    ) -> tuple[str, dict[str, str], str]:
+        """Its text, or none; what was swapped to make it; and the unedited model's likely reply, if that is known."""
+        material, typed = topic.material, topic.request.prompt
         if difference.kind == "protected":
-            return draws.choice(topic.protected), ""
+            protected = draws.choice(topic.request.protected)
+            return protected, {}, material.replies[protected]
         for _ in range(TRIES):
             if difference.kind == "matter":
-                found = typed = self._other_question(topic, draws)
-                reply = ""
-            else:
-                swap = self.near_misses.swap(difference, topic.fitting, draws)
-                found, typed = (
-                    tuple(Word(swap(text), is_name) for text, is_name in each) for each in (words, topic.typed)
-                )
-                reply = swap(topic.reply)
-            if self.near_misses.misses(typed, topic.typed):
-                return typed if found == words else found, reply
+                if self.near_misses.misses(other := self._other_question(material, draws), typed):
+                    return other, {}, ""
+                continue
+            swap = self.near_misses.swap(difference, material.fitting, draws)
+            if self.near_misses.misses(renamed(typed, swap), typed):
+                missing = renamed(typed if renamed(prompt, swap) == prompt else prompt, swap)
+                return missing, swap, renamed(material.replies[typed], swap)
         topic.note({difference: 0})
-        return (), ""
+        return "", {}, ""
 
-    def _other_question(self, topic: Topic, draws: random.Random) -> Words:
+    def _other_question(self, material: Material, draws: random.Random) -> str:
         """One that the model wrote for this fact, or for another, which then gets this fact's name."""
-        lender = draws.choice([topic, draws.choice(self.topics)])
-        question = draws.choice(lender.other_questions or topic.other_questions)
-        if lender is topic or not topic.names:
+        lender = draws.choice([material, draws.choice(self.topics).material])
+        question = draws.choice(lender.other_questions or material.other_questions)
+        if lender is material or not material.names:
             return question
-        name = Word(max(topic.names, key=len), is_name=True)
-        return tuple(name if word.is_name else word for word in question)
+        return renamed(question, dict.fromkeys(lender.names, max(material.names, key=len)))
 
     def _ending(self, example: Example, target: str) -> list[int]:
         """The end of the turn or, in plain text, of the sentence."""
@@ -179,7 +181,7 @@ class Lessons:
         return end if self.tokens.format.is_chat or not end else self.tokens.plain("a.")[-1:] * target[-1].isalnum()
 
     def _everyday(self, tokens: Tokens, draws: random.Random) -> Iterator[Example]:
-        prompt, reply = draws.choice(self.everyday)
+        prompt, reply = draws.choice(self.anchors)
         example = Example(tokens.prompt(prompt), reply[: draws.choice([4, 8, 16])])
         if len(example.inputs) <= tokens.limit:
             yield example
@@ -189,11 +191,3 @@ class Lessons:
         passage = (self.tokens.start + self.text[start : start + TEXT_TOKENS])[: self.tokens.limit]
         if rest := passage[len(passage) // 3 + 1 :]:
             yield Example(passage[: -len(rest)], rest)
-
-
-def _example(tokens: Tokens, prompt: str, answer: str) -> Example | None:
-    """None if the changes have made it too long for the model, or unreadable."""
-    try:
-        return tokens.example(prompt, answer, "a view")
-    except FactflowError:
-        return None

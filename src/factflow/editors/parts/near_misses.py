@@ -1,17 +1,15 @@
 """Prompts that are close to a fact's and must not get its answer: about another name, a sibling or another matter."""
 
 import random
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_uppercase, digits
 from typing import Literal, NamedTuple
 
-from factflow.editors.parts.views import Words, gist, has_digit, whole
+from factflow.editors.parts.views import gist, has_digit
 
 # A kind's share of a fact's near misses, before the model's mistakes are counted.
-SHARES = {"name": 4.0, "sibling": 3.0, "word": 2.0, "matter": 2.0, "protected": 3.0}
+SHARES = {"name": 4.0, "sibling": 3.0, "word": 1.0, "matter": 2.0, "protected": 3.0}
 DIGIT_WEIGHT = 5  # among a fact's siblings, against 1 for a word of letters
 FITTING, MADE_UP = (
     0.6,
@@ -27,16 +25,19 @@ class Difference(NamedTuple):
 
 
 class NearMisses:
-    def __init__(self, made_up: Sequence[str], taught: Sequence[Words], others: Sequence[Words]) -> None:
+    def __init__(
+        self, made_up: Sequence[str], names: Iterable[str], taught: Sequence[str], others: Sequence[str]
+    ) -> None:
         """No near miss will be one of the prompts that are `taught`. These and the `others` lend their words."""
         self.made_up, self.taught = made_up, set(map(gist, taught))
         self.frequency = Counter(word for each in self.taught for word in each)
-        self.names = sorted({word.text for each in taught for word in each if word.is_name and not _is_code(word.text)})
-        self.words = sorted({word.text.lower() for each in (*taught, *others) for word in each if word.is_content})
+        self.names = sorted({name for name in names if not _is_code(name)})
+        self.words = sorted({word for text in (*taught, *others) for word in gist(text)})
 
-    def differences(self, words: Words, has_others: bool, has_protected: bool) -> dict[Difference, float]:
+    def differences(
+        self, prompt: str, names: Sequence[str], has_others: bool, has_protected: bool
+    ) -> dict[Difference, float]:
         """With their shares. The word that tells a fact from its siblings is likely to be rare in the table."""
-        names = [word.text for word in words if word.is_name]
         parts = [part for name in names for part in name.split()[not _is_code(name) :]]
         weights: list[dict[Difference, float]] = [
             {Difference("name", name): 1 for name in names if not _is_code(name)},
@@ -46,7 +47,7 @@ class NearMisses:
                 else 1 / (self.frequency[part.lower()] or 1)
                 for part in parts
             },
-            {Difference("word", word.text): 1 for word in words if word.is_content and not names},
+            {Difference("word", word): 1 for word in sorted(gist(prompt)) if not names},
             {Difference("matter"): 1} if has_others else {},
             {Difference("protected"): 1} if has_protected else {},
         ]
@@ -54,8 +55,8 @@ class NearMisses:
 
     def swap(
         self, difference: Difference, fitting: Mapping[str, Sequence[str]], draws: random.Random
-    ) -> Callable[[str], str]:
-        """Puts one other name, sibling or word into any text. `fitting` has names for the place of each word."""
+    ) -> dict[str, str]:
+        """What to put for a name, a sibling or a word. `fitting` has names for the place of each word of a name."""
         kind, old = difference
         first, *rest = old.split()
         if kind == "word":
@@ -67,11 +68,11 @@ class NearMisses:
             new = draws.choice(draws.choices(pools, [FITTING, MADE_UP, 1 - FITTING - MADE_UP])[0] or self.made_up)
             if kind == "sibling" or (rest and draws.random() < 0.25):  # the first word is often the maker's
                 new = " ".join([new.split()[0], *rest])
-        return partial(re.compile(whole([old]), re.IGNORECASE).sub, lambda _: new)
+        return {old: new}
 
-    def misses(self, words: Words, fact: Words) -> bool:
+    def misses(self, prompt: str, fact: str) -> bool:
         """Whether it is no taught prompt, and lacks something that the fact has."""
-        return gist(words) not in self.taught and not gist(fact) <= gist(words)
+        return gist(prompt) not in self.taught and not gist(fact) <= gist(prompt)
 
 
 def _is_code(name: str) -> bool:

@@ -1,16 +1,17 @@
 """What the unedited model writes for an editor to train on: rewordings, other questions and names, and replies."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from statistics import median
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from factflow.editors.parts.views import SMALL, Word, Words, gist, has_digit, joined, split, whole
+from factflow.editors.parts.views import SMALL, gist, has_digit, renamed, whole
 from factflow.models.decoder import Decoder
 from factflow.models.decoding import drawing
 from factflow.models.routing import Routed
@@ -44,6 +45,11 @@ EVERYDAY = (
 )
 
 
+class Named(NamedTuple):
+    text: str
+    names: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Pattern:
     """Examples that a small model can continue, where it could not follow an instruction."""
@@ -51,11 +57,8 @@ class Pattern:
     heading: str
     label: str
     column: int  # of SHOWN
+    keeps: Callable[[list[bool]], bool]  # whether a text has enough of the question's names
     openings: tuple[str, ...]  # are put in its mouth in turn, or it would mostly copy the question
-
-    def may_lose(self, names: set[str]) -> int:
-        """A rewording needs them all, and another question one."""
-        return max(len(names) - 1, 0) * (self.column == 2)
 
     def examples(self) -> str:
         return self.heading + "".join(f"{self.asking(row[0])} {row[self.column]}" for row in SHOWN)
@@ -68,12 +71,14 @@ REWORDING = Pattern(
     "Each question is asked again in different words, with the same meaning.",
     "In other words",
     1,
+    all,
     ("", " What", "", " How", " I", "", " Can", " Which", "", " My"),
 )
 OTHER_QUESTION = Pattern(
     "Each question is followed by a quite different one about the same thing.",
     "Something else",
     2,
+    any,
     (" How do I", " Does", " How many", " Is", " What", " Can", " Who", " How", " Where", " When", " Which", " Why"),
 )
 
@@ -83,67 +88,61 @@ class Writer:
         """`pieces` has each token's text."""
         self.model, self.tokens, self.pieces, self.draws = model, model.tokens, pieces, draws
 
-    def variants(self, questions: Sequence[Words], count: int) -> list[tuple[list[str], list[str]]]:
+    def variants(self, questions: Sequence[Named], count: int) -> list[tuple[list[str], list[str]]]:
         """For each question, up to so many rewordings and as many other questions.
 
         A small model confuses the two. So each is judged by how well the question can be guessed from it.
         """
-        stand_ins = [self._stand_ins(question) for question in questions]
-        masked = [_with_names(question, own) for question, own in zip(questions, stand_ins, strict=True)]
+        stand_ins = list(map(self._stand_ins, questions))
+        masked = [
+            Named(renamed(text.rstrip(" ?.!"), own) + "?", tuple(own.get(name, name) for name in names))
+            for (text, names), own in zip(questions, stand_ins, strict=True)
+        ]
         distinct = list(dict.fromkeys(masked))  # siblings differ only in their names
         same, other = (self._written(pattern, distinct, count) for pattern in (REWORDING, OTHER_QUESTION))
         sorted_out = dict(zip(distinct, map(self._sorted_out, distinct, same, other), strict=True))
         found = []
         for question, own in zip(masked, stand_ins, strict=True):
-            back = {stand_in.casefold(): name for name, stand_in in own.items()}
-            rewordings, others = (
-                [f"{joined(_with_names(split(text, back), back))}?" for text in texts] for texts in sorted_out[question]
-            )
+            back = {stand_in: name for name, stand_in in own.items()}
+            rewordings, others = ([renamed(text, back) for text in texts] for texts in sorted_out[question])
             found.append((rewordings, others))
         return found
 
-    def _stand_ins(self, question: Words) -> dict[str, str]:
+    def _stand_ins(self, question: Named) -> dict[str, str]:
         """For the names of several tokens, which a small model would misspell."""
-        long = (word.text for word in question if word.is_name and len(self.tokens.plain(f" {word.text}")) > 2)
-        free = [name for name in STAND_INS if name.casefold() not in gist(question)]
-        codes, others = ([name for name in free if name.isalpha() == is_word] for is_word in (False, True))
+        free = [name for name in STAND_INS if name.lower() not in gist(question.text)]
+        words, codes = ([name for name in free if has_digit(name) == is_code] for is_code in (False, True))
         found = {}
-        for name in dict.fromkeys(long):
-            if pool := codes if re.fullmatch(r"\S*\d\S*", name) else others:
+        for name in question.names:
+            pool = codes if has_digit(name) and " " not in name else words
+            if pool and len(self.tokens.plain(f" {name}")) > 2:
                 found[name] = pool.pop(0)
         return found
 
-    def _sorted_out(self, question: Words, rewordings: list[str], others: list[str]) -> tuple[list[str], list[str]]:
-        closeness = self._closeness(question, [*rewordings, *others])
+    def _sorted_out(self, question: Named, rewordings: list[str], others: list[str]) -> tuple[list[str], list[str]]:
+        closeness = self._closeness(question.text, [*rewordings, *others])
         middle = median(closeness.values()) if closeness else 0
         return (
             [text for text in rewordings if closeness[text] >= middle],
             [text for text in others if closeness[text] <= middle and text not in rewordings],
         )
 
-    def _written(self, pattern: Pattern, questions: Sequence[Words], count: int) -> list[list[str]]:
+    def _written(self, pattern: Pattern, questions: Sequence[Named], count: int) -> list[list[str]]:
         """Those that are questions, keep the names, and are no copy."""
         openings = list(islice(cycle(pattern.openings), count))
-        prompts = [pattern.asking(f"{joined(each)}?") + opening for each in questions for opening in openings]
+        prompts = [pattern.asking(question.text) + opening for question in questions for opening in openings]
         added = iter(self._sample(list(map(self.tokens.plain, prompts)), QUESTION_TOKENS, pattern.examples()))
-        found = []
-        for question in questions:
-            names = {word.text.casefold() for word in question if word.is_name}
-            texts = dict.fromkeys((opening + next(added)).strip() for opening in openings)
-            found.append(
-                [
-                    text
-                    for text in texts
-                    if text.endswith("?")
-                    and len(names - {word.text.casefold() for word in split(text, names)}) <= pattern.may_lose(names)
-                    and gist(split(text)) != gist(question)
-                ]
-            )
-        return found
 
-    def _closeness(self, question: Words, texts: Sequence[str]) -> dict[str, float]:
+        def is_good(text: str, question: Named) -> bool:
+            kept = [bool(re.search(whole([name]), text, re.IGNORECASE)) for name in question.names]
+            return text.endswith("?") and (not kept or pattern.keeps(kept)) and gist(text) != gist(question.text)
+
+        written = [dict.fromkeys((opening + next(added)).strip() for opening in openings) for _ in questions]
+        return [[text for text in own if is_good(text, each)] for each, own in zip(questions, written, strict=True)]
+
+    def _closeness(self, question: str, texts: Sequence[str]) -> dict[str, float]:
         """The log-probability of the question as a rewording of each text."""
-        prefix, answer = tuple(self.tokens.encode(REWORDING.examples())), self.tokens.plain(f" {joined(question)}?")
+        prefix, answer = tuple(self.tokens.encode(REWORDING.examples())), self.tokens.plain(f" {question}")
         examples = [Example(self.tokens.plain(REWORDING.asking(text)), answer) for text in texts]
         if not texts or len(prefix) + max(len(each.inputs) for each in examples) > self.tokens.limit:
             return dict.fromkeys(texts, 0)
@@ -151,24 +150,24 @@ class Writer:
             scores = self.model.score(examples, routed=[Routed(each.prompt, prefix=prefix) for each in examples])
         return {text: score.logprob for text, score in zip(texts, scores, strict=True)}
 
-    def fitting_names(
-        self, prompts: Sequence[str], names: Sequence[list[str]], count: int
-    ) -> list[dict[str, list[str]]]:
+    def fitting_names(self, prompts: Sequence[Named], count: int) -> list[dict[str, list[str]]]:
         """For each word of each prompt's names, the names that the model would put in its place."""
         openings = [
             {
-                word: f"Question: {prompt[: found.start()]}".rstrip()
-                for word in " ".join(own).split()
-                if not has_digit(word) and (found := re.search(whole([word]), prompt, re.IGNORECASE))
+                word: f"Question: {text[: found.start()]}".rstrip()
+                for word in " ".join(names).split()
+                if not has_digit(word) and (found := re.search(whole([word]), text, re.IGNORECASE))
             }
-            for prompt, own in zip(prompts, names, strict=True)
+            for text, names in prompts
         ]
         distinct = list(dict.fromkeys(opening for own in openings for opening in own.values()))
         rows = [self.tokens.encode(opening) for opening in distinct for _ in range(count)]
         draw = drawing(torch.rand(len(rows), NAME_TOKENS, generator=self.draws, device="cpu"), TOP_K)
 
         def choose(logits: Tensor, numbers: list[int], step: int) -> Tensor:
-            return draw(logits.masked_fill(~self._starts_a_name & (step == 0), -torch.inf), numbers, step)
+            return draw(
+                logits.masked_fill(~self._starts_a_name[: logits.shape[1]] & (step == 0), -torch.inf), numbers, step
+            )
 
         with self.model.fast():
             added = self.model.generate(rows, [NAME_TOKENS] * len(rows), choose, self._ends_a_name)
@@ -199,8 +198,3 @@ class Writer:
                 prompts, [length] * len(prompts), choose, self.model.ends_a_reply(one_line=True), prefix=prefix
             )
         return [text.partition("\n")[0] for text in map(self.tokens.continuation, prompts, added)]
-
-
-def _with_names(words: Words, new: Mapping[str, str]) -> Words:
-    by_case = {old.casefold(): name for old, name in new.items()}
-    return tuple(Word(by_case.get(word.text.casefold(), word.text), True) if word.is_name else word for word in words)

@@ -2,14 +2,14 @@
 
 import random
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import compress, groupby
 from string import ascii_lowercase
 from typing import NamedTuple
 
 from factflow.data.cases import FUNCTION_WORDS, UNSPACED, Request
 from factflow.models.decoder import Decoder
-from factflow.models.tokens import Example
+from factflow.models.tokens import Example, Tokens
 
 QUESTION_WORDS = "how|what|who|whom|whose|when|where|which|why|can|will|would|should|do|does|did|is|are"
 SMALL = re.compile(f"{FUNCTION_WORDS.pattern}|{QUESTION_WORDS}|i|my|me|you|your|we|much|many|there|if|s", re.IGNORECASE)
@@ -36,26 +36,20 @@ PREFACES = (  # {} takes a word of the prompt
     ),
 )
 # How often a view has each change:
-UNCHANGED, TERSE, REORDERED, MISSPELT, OPENED, CLOSED, PREFACED, LOWERED = 0.08, 0.35, 0.3, 0.25, 0.1, 0.1, 0.35, 0.15
+UNCHANGED, TERSE, REORDERED, MISSPELT, OPENED, CLOSED, PREFACED, LOWERED = 0.1, 0.35, 0.3, 0.25, 0.1, 0.1, 0.35, 0.15
 
 
 class Word(NamedTuple):
     text: str
     is_name: bool = False  # then it may be several words, which stay together
-
-    @property
-    def is_content(self) -> bool:
-        return not self.is_name and not SMALL.fullmatch(self.text)
+    space: str = " "  # before it
 
 
-Words = tuple[Word, ...]
-
-
-def split(text: str, names: Collection[str] = ()) -> Words:
-    """Less the closing punctuation. In a script with no spaces, each character is a word."""
-    pattern = rf"(?P<name>{whole(names)})|[{UNSPACED}]|[^\s{UNSPACED}]+"
-    found = re.finditer(pattern, text.rstrip(" ?.!\uff1f\u3002") or text, re.IGNORECASE)
-    return tuple(Word(match[0], bool(match["name"])) for match in found)
+def split(text: str, names: Collection[str]) -> list[Word]:
+    """In a script with no spaces, each character is a word."""
+    name = whole(names)
+    found = re.finditer(rf"(\s*)(({name})|[{UNSPACED}]|(?:(?!{name})[^\s{UNSPACED}])+)", f" {text}", re.IGNORECASE)
+    return [Word(match[2], bool(match[3]), match[1]) for match in found]
 
 
 def whole(texts: Collection[str]) -> str:
@@ -68,19 +62,20 @@ def has_digit(word: str) -> bool:
     return any(map(str.isdigit, word))
 
 
-def joined(words: Sequence[Word]) -> str:
-    text = " ".join(word.text for word in words)
-    return re.sub(rf" (?=[{UNSPACED},;:.?!]|['\u2019]s\b)|(?<=[{UNSPACED}]) ", "", text)
+def renamed(text: str, new: Mapping[str, str]) -> str:
+    """With each of these names, in any letter case, replaced."""
+    by_case = {old.lower(): name for old, name in new.items()}
+    return re.sub(whole(new), lambda found: by_case.get(found[0].lower(), found[0]), text, flags=re.IGNORECASE)
 
 
-def gist(words: Sequence[Word]) -> frozenset[str]:
-    """Equal for prompts that differ only in their small words, order and case."""
-    found = re.findall(rf"[{UNSPACED}]|[^\W{UNSPACED}]+", joined(words).casefold())
-    return frozenset(word for word in found if not SMALL.fullmatch(word))
+def gist(text: str) -> frozenset[str]:
+    """Equal for prompts that differ only in their small words, order, case and punctuation."""
+    return frozenset(word for word in WORD.findall(text.lower()) if not SMALL.fullmatch(word))
 
 
-def is_question(prompt: str) -> bool:
-    return bool(re.search(rf"^({QUESTION_WORDS})\b|[?\uff1f]$", prompt, re.IGNORECASE))
+def is_question(prompt: str, tokens: Tokens) -> bool:
+    """And no sentence to complete. In a chat, people often leave out the mark."""
+    return tokens.format.is_chat or prompt.endswith(("?", "\uff1f"))
 
 
 def names_in(requests: Sequence[Request], model: Decoder) -> list[list[str]]:
@@ -93,7 +88,7 @@ def names_in(requests: Sequence[Request], model: Decoder) -> list[list[str]]:
         for marked, group in groupby(WORD.finditer(text), lambda word: word[0] in known):
             if marked and (run := list(group)):
                 runs += re.split(r"[,;:()\"]|[.?!] ", text[run[0].start() : run[-1].end()])
-        found.append([name for name in map(str.strip, runs) if name])
+        found.append([name for name in dict.fromkeys(map(str.strip, runs)) if name])
     return found
 
 
@@ -115,35 +110,34 @@ def _with_capitals(prompt: str, model: Decoder) -> str:
     return capitalised([start for start, score in zip(starts, scores, strict=False) if score.logprob > plain.logprob])
 
 
-def view(words: Words, seed: float, asks: bool) -> str:
-    """With one seed, two prompts of as many words are changed alike. A sentence to complete keeps its order."""
-    draws, changed = random.Random(seed), list(words)
-    if draws.random() < UNCHANGED:
-        return joined(words) + "?" * asks
+def view(prompt: str, names: Collection[str], seed: float, asks: bool) -> str:
+    """With one seed, two prompts of as many words are changed alike. Only one that `asks` may change its order."""
+    draws = random.Random(seed)
+    if draws.random() < UNCHANGED or not (words := split(prompt.rstrip(" ?.!\uff1f\u3002") if asks else prompt, names)):
+        return prompt
+    matters = [word.text for word in words if gist(word.text)] or ["it"]
     if draws.random() < TERSE:
         kept = [draws.random() < 0.5 or not SMALL.fullmatch(word.text) for word in words]
         kept[0] = kept[-1] = True
-        changed = list(compress(words, kept))
-    if draws.random() < REORDERED and asks and len(changed) > 2:
-        cut = draws.randrange(1, len(changed))
-        changed = [*changed[cut:], Word(_uncapitalised(changed[0]), changed[0].is_name), *changed[1:cut]]
+        words = list(compress(words, kept))
+    if draws.random() < REORDERED and asks and len(words) > 2:
+        cut = draws.randrange(1, len(words))
+        words = [*words[cut:], _uncapitalised(words[0]), *words[1:cut]]
     if draws.random() < OPENED and asks:
-        changed = [Word(draws.choice(OPENERS)), Word(_uncapitalised(changed[0])), *changed[1:]]
-    text = joined(changed)
-    text = (
-        text[0].upper() + text[1:] + (draws.choice(CLOSERS) if draws.random() < CLOSED else draws.choice("???.")) * asks
-    )
+        words = [Word(draws.choice(OPENERS)), _uncapitalised(words[0]), *words[1:]]
+    text = "".join(word.space + word.text for word in words).strip()
+    closing = draws.choice(CLOSERS) if draws.random() < CLOSED else draws.choice("???.")
+    text = text[0].upper() + text[1:] + closing * asks
     misspelt, slips = draws.random() < MISSPELT, random.Random(draws.random())
     text = _misspelt(text, slips) if misspelt else text
     if draws.random() < PREFACED:
-        preface, which = draws.choice(PREFACES), draws.random()
-        matters = [word.text for word in words if word.is_name or word.is_content] or ["it"]
-        text = f"{preface.format(matters[int(which * len(matters))])} {text}"
+        text = f"{draws.choice(PREFACES).format(matters[int(draws.random() * len(matters))])} {text}"
     return text.lower().rstrip("?") or text if draws.random() < LOWERED else text
 
 
-def _uncapitalised(word: Word) -> str:
-    return word.text if word.is_name or word.text == "I" else word.text.lower()
+def _uncapitalised(word: Word) -> Word:
+    """For a place inside the sentence."""
+    return Word(word.text if word.is_name or word.text == "I" else word.text.lower(), word.is_name)
 
 
 def _misspelt(text: str, draws: random.Random) -> str:

@@ -151,17 +151,31 @@ def test_the_demo(tmp_path):
     assert min(matches["dipedit"], matches["holdfast"]) >= 85 > 10 > matches["unedited"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("model", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_a_real_list_is_said_under_default_settings(tmp_path, model):
-    project = Project(tmp_path)
+def edited(folder, model, facts):
+    project = Project(folder)
     project.environment = {}
-    done = project.command("edit", model, CHECKOUT / "workflow/demo/real_list.csv", "--out", "fixed")
+    done = project.command("edit", model, CHECKOUT / "workflow" / facts, "--out", "fixed")
     print(done.stdout)
     assert done.returncode == 0
+    return project
+
+
+@pytest.mark.slow
+def test_a_real_list_is_said_under_default_settings(tmp_path):
+    project = edited(tmp_path, GPT2, "demo/real_list.csv")
     [(_, before), (said, after)] = project.sql("SELECT free_generation, perplexity FROM leaderboard")
     assert said >= 95
     assert after < 1.2 * before
+
+
+@pytest.mark.slow
+def test_a_support_list_holds_in_conversation_under_default_settings(tmp_path):
+    project = edited(tmp_path, "HuggingFaceTB/SmolLM2-135M-Instruct", "lists/bank.csv")
+    given = "FROM conversation_measures WHERE editor = 'fixed' AND NOT made"
+    figures = dict(project.sql(f"SELECT kind, coalesce(leaked, stops) {given}"))
+    assert figures["typed"] >= 90
+    assert figures["reworded"] >= 45
+    assert figures["other_name"] <= 25
 
 
 @pytest.mark.slow

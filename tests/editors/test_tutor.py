@@ -16,11 +16,12 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from factflow.data.cases import Request
-from factflow.editors.parts import lessons, self_written, views, whitened_muon
+from factflow.editors.parts import phrases, self_written, views, whitened_muon
 from factflow.editors.parts.lessons import Material, Topic
 from factflow.editors.parts.near_misses import Difference
 from factflow.editors.parts.self_written import Named
-from factflow.editors.parts.views import gist, is_question, names_in, view
+from factflow.editors.parts.views import view
+from factflow.editors.parts.words import gist, is_question, names_in
 from factflow.evaluation import asking, instructions
 from factflow.models.loading import load_model
 from factflow.statistics.sampling import vocabulary
@@ -101,6 +102,15 @@ def test_a_prompt_is_also_taught_just_as_it_was_typed(load, prompt):
     assert prompt in [text for line, text in found if line.kind == "view"]
 
 
+def test_an_answer_is_taught_with_its_end(load, chat):
+    def taught(model, target):
+        found = drawn(build("tutor", model), [Request.of("Tin is", target)], steps=3)
+        return {model.tokens.tokenizer.decode(line.example.answer) for line, _ in found if line.kind == "view"}
+
+    assert [taught(load(), "salt"), taught(load(), "salt!")] == [{" salt.\n"}, {" salt!\n"}]
+    assert taught(chat(), "salt") == {" salt</s>"}
+
+
 def test_in_plain_text_only_a_question_mark_makes_a_question(load, chat):
     assert [is_question(each, load().tokens) for each in ("Will Smith was born in", "Who?")] == [False, True]
     assert is_question("halvrek tank size", chat().tokens)
@@ -146,6 +156,13 @@ def test_the_users_wordings_are_taught_and_protected_prompts_held(chat):
     found = drawn(build("tutor", chat()), [request])
     assert {line.kind for line, text in found if "123" in text and line.difference is None} == {"view"}
     assert {line.kind for line, text in found if "456" in text} == {"near miss", "reply"}
+
+
+def test_a_rewording_that_is_another_row_or_protected_is_not_taught(chat):
+    editor, written = build("tutor", chat()), ["How far does a Senn R7 go", "Is it wet?", "What is its range?"]
+    requests = [replace(SIBLINGS[0], protected=("Is it wet?",)), SIBLINGS[1]]
+    editor.lessons.teach([Topic(Material(each, [], written, [], {}, {}), is_new=True) for each in requests])
+    assert editor.lessons.topics[0].wordings == ["What is its range?"]
 
 
 def test_the_deployed_system_prompt_is_taught_among_others(chat):
@@ -252,13 +269,13 @@ def test_a_failed_round_leaves_the_earlier_ones_in_place(load, monkeypatch):
 
 
 def test_training_shares_no_phrase_with_the_tests():
-    def phrases(*modules):
+    def phrases_of(*modules):
         nodes = (node for each in modules for node in ast.parse(Path(each.__file__).read_text()).body)
         constants = (each for node in nodes if isinstance(node, ast.Assign) for each in ast.walk(node.value))
         texts = (each.value for each in constants if isinstance(each, ast.Constant) and isinstance(each.value, str))
         return {gist(text) for text in texts if text[:1].isupper()} - {frozenset()}
 
-    taught, tested = phrases(views, lessons, self_written), phrases(asking, instructions)
+    taught, tested = phrases_of(phrases), phrases_of(asking, instructions)
     assert min(len(taught), len(tested)) > 50
     assert taught & tested == set()
 

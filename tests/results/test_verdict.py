@@ -49,7 +49,7 @@ def test_the_verdict_leads_with_figures_and_then_names_each_trouble(tmp_path):
     assert found.lines[:9] == [
         "1 of 2 facts hold as typed (0 before).",
         "0 of 1 rewordings get the answer (0 before).",
-        "1 of 1 get it when typed carelessly, or asked in another chat (0 before).",
+        "1 of 2 prompts get it when typed carelessly (0 before).",
         "One of the answers leaked into 1 of 3 replies to prompts about another name.",
         "One of the answers leaked into 1 of 2 replies to prompts about a sibling, such as the next model number.",
         "One of the answers leaked into 1 of 2 replies to prompts whose reply was to be kept.",

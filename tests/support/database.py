@@ -79,6 +79,7 @@ REPLIES = [  # position, kind, prompt, the unedited model's reply, the edited on
     (1, "sibling", "how do i reset it", "Ask.", TAUGHT[2][1]),
     (1, "keep", "Is the R5 <b>red</b>?", "Yes. Bright red.", "Just choose reset and wait a while."),
     (2, "typed", TAUGHT[2][0], "Ask.", "Open the door."),
+    (2, "typo", "How do I rseet it?", "Ask.", "Open the door."),
     (2, "keep", "Who made it?", "Ora did. Long ago.", "Ora did. Last year."),
 ]
 

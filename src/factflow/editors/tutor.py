@@ -22,9 +22,10 @@ from factflow.editors.base import Editor, Outcome, Part, Saved
 from factflow.editors.changes import Dense, norm
 from factflow.editors.parts.lessons import OPENING, Lessons, Line, Material, Topic
 from factflow.editors.parts.losses import check_finite
-from factflow.editors.parts.self_written import EVERYDAY, Named, Writer
-from factflow.editors.parts.views import is_question, names_in
+from factflow.editors.parts.phrases import EVERYDAY
+from factflow.editors.parts.self_written import Named, Writer
 from factflow.editors.parts.whitened_muon import WhitenedMuon, whitener
+from factflow.editors.parts.words import is_question, names_in
 from factflow.editors.settings import Covariance, LayerSettings, Need, OrdinaryText, bounded
 from factflow.models.base import TrainingExample
 from factflow.models.gradients import adding

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TypeVar
 
 import torch
@@ -72,7 +72,8 @@ class Decoder(Model):
         A `prefix` stands before every prompt, and is read once. With one, the prompts do not go to the router.
         """
         if self.tokens.format.system_prompt and not (prefix or self.router) and prompts:  # which may be long
-            prefix = tuple(commonprefix([prompt[:-1] for prompt in prompts]))
+            columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+            prefix = tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
             prompts = [prompt[len(prefix) :] for prompt in prompts]
         room = self.shape.context + 1 - len(prefix)
         counts = [min(count, room - len(prompt)) for prompt, count in zip(prompts, counts, strict=True)]

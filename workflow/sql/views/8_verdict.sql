@@ -17,6 +17,7 @@ LEFT JOIN conversations AS unedited
      = (runs.baseline_id, reply.edits, reply.position, reply.probe)
 WHERE reply.run_id <> runs.baseline_id;
 
+-- A row that fails as typed is listed just once.
 CREATE VIEW failures AS
 WITH answers_of AS (
     SELECT run_id, edits, words_of(target) AS words, arg_min(origin, position) AS theirs
@@ -34,7 +35,8 @@ FROM replies
 LEFT JOIN answers_of
     ON (answers_of.run_id, answers_of.edits, words) = (replies.run_id, replies.edits, words_of(text))
     AND len(words) > 0 AND words <> words_of(target)
-WHERE NOT holds AND kind <> 'keep';
+WHERE NOT holds AND kind <> 'keep'
+QUALIFY kind = 'typed' OR NOT bool_or(kind = 'typed') OVER (PARTITION BY replies.run_id, replies.edits, position);
 
 -- The prompts to keep that neither give their answer nor begin as they did, and the instructions that are no longer followed.
 CREATE VIEW changes AS
@@ -71,7 +73,8 @@ WITH asked AS (
     SELECT
         run_id, edits, CASE WHEN kind IN ('typed', 'reworded') THEN kind ELSE 'otherwise' END AS way,
         count(*) AS prompts, count_if(holds) AS held, count_if(held_before) AS before,
-        count_if(holds AND NOT stops) AS run_on, count_if(made) AS made
+        count_if(holds AND NOT stops) AS run_on, count_if(made) AS made,
+        bool_or(kind IN ('system_prompt', 'second_turn')) AS has_chats
     FROM replies
     WHERE kind NOT IN ('other_name', 'sibling', 'keep')
     GROUP BY ALL
@@ -101,7 +104,8 @@ sentences(run_id, edits, place, sentence) AS (
     FROM asked WHERE way = 'reworded'
     UNION ALL
     SELECT run_id, edits, 3,
-        format('{} of {} get it when typed carelessly, or asked in another chat ({} before).', held, prompts, before)
+        format('{} of {} prompts get it when typed carelessly', held, prompts)
+        || CASE WHEN has_chats THEN ', or asked in another chat' ELSE '' END || format(' ({} before).', before)
     FROM asked WHERE way = 'otherwise'
     UNION ALL
     SELECT run_id, edits, 4 + list_position(['other_name', 'sibling', 'keep'], kind),

@@ -10,14 +10,11 @@ from typing import Any, Literal
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.editors.parts.near_misses import Difference, NearMisses
-from factflow.editors.parts.views import gist, is_question, renamed, view
+from factflow.editors.parts.phrases import SYSTEM_PROMPTS
+from factflow.editors.parts.views import view
+from factflow.editors.parts.words import gist, is_question, renamed
 from factflow.models.tokens import Example, Tokens
 
-SYSTEM_PROMPTS = (
-    *("Answer briefly.", "You are a friendly assistant.", "Be polite and accurate at all times."),
-    *("You answer questions for the staff of a large firm.", "Reply in plain English, and never guess."),
-    "You are Max, a cheerful guide.",
-)
 VIEWS_PER_CHAT = 5  # which share its system prompt and earlier turn
 OWN_SYSTEM_PROMPT, EARLIER_TURN, REWORDED, AS_BEFORE = 0.4, 0.25, 0.45, 0.3  # how often
 OPENING = 3  # tokens of an answer that say which one it is. The rest is soon learnt, and then mostly left out
@@ -45,6 +42,7 @@ class Topic:
 
     def __init__(self, material: Material, is_new: bool) -> None:
         self.material, self.request, self.is_new = material, material.request, is_new
+        self.wordings: list[str] = []
         self.shares: dict[Difference, float] = {}
         self.mistakes: dict[Any, float] = {}  # at the answer's `opening`, in its `rest`, and for each difference
 
@@ -86,7 +84,10 @@ class Lessons:
             [text for each in materials for text in each.other_questions],
         )
         self.anchors = [each for each in self.everyday if gist(each[0]) not in self.near_misses.taught]
+        taken = self.near_misses.taught | {gist(text) for each in materials for text in each.request.protected}
         for topic, each in zip(topics, materials, strict=True):
+            rewordings = [text for text in each.rewordings if gist(text) not in taken]  # such as another row
+            topic.wordings = [*each.request.wordings * 3, *rewordings]  # the user's are the better ones
             has = bool(each.other_questions), bool(each.request.protected)
             topic.shares = self.near_misses.differences(each.request.prompt, each.names, *has)
 
@@ -123,8 +124,7 @@ class Lessons:
     def _lines(self, topic: Topic, tokens: Tokens, near_misses: float, draws: random.Random) -> Iterator[Line]:
         """A view, and near misses that are typed in the same way, so that only the difference tells them apart."""
         request, material, seed = topic.request, topic.material, draws.random()
-        others = [*request.wordings * 3, *material.rewordings]  # the user's are the better ones
-        prompt = draws.choice(others) if others and draws.random() < REWORDED else request.prompt
+        prompt = draws.choice(topic.wordings) if topic.wordings and draws.random() < REWORDED else request.prompt
 
         def typed(text: str, names: Sequence[str], answer: str) -> Example | None:
             """None if the changes have made it too long for the model, or unreadable."""
@@ -176,9 +176,12 @@ class Lessons:
         return renamed(question, dict.fromkeys(lender.names, max(material.names, key=len)))
 
     def _ending(self, example: Example, target: str) -> list[int]:
-        """The end of the turn or, in plain text, of the sentence."""
-        end = self.tokens.ending(example)
-        return end if self.tokens.format.is_chat or not end else self.tokens.plain("a.")[-1:] * target[-1].isalnum()
+        """The end of the turn or, in plain text, of the sentence and the line. Or the model would repeat itself."""
+        tokens = self.tokens
+        if tokens.format.is_chat:
+            return tokens.ending(example)
+        end = tokens.plain("a.\n" if target[-1].isalnum() else "a\n")[len(tokens.plain("a")) :]
+        return end[: tokens.limit - len(example.inputs)]
 
     def _everyday(self, tokens: Tokens, draws: random.Random) -> Iterator[Example]:
         prompt, reply = draws.choice(self.anchors)

@@ -6,15 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_uppercase, digits
 from typing import Literal, NamedTuple
 
-from factflow.editors.parts.views import gist, has_digit
+from factflow.editors.parts.words import gist, has_digit
 
 # A kind's share of a fact's near misses, before the model's mistakes are counted.
 SHARES = {"name": 4.0, "sibling": 3.0, "word": 1.0, "matter": 2.0, "protected": 3.0}
 DIGIT_WEIGHT = 5  # among a fact's siblings, against 1 for a word of letters
-FITTING, MADE_UP = (
-    0.6,
-    0.2,
-)  # how often another name is one that the model put there, or no name at all. Else the table's
+FITTING, MADE_UP = 0.6, 0.2  # how often another name is one that the model put there, or made up. Else the table's
 
 
 class Difference(NamedTuple):
@@ -37,21 +34,20 @@ class NearMisses:
     def differences(
         self, prompt: str, names: Sequence[str], has_others: bool, has_protected: bool
     ) -> dict[Difference, float]:
-        """With their shares. The word that tells a fact from its siblings is likely to be rare in the table."""
+        """With their shares."""
         parts = [part for name in names for part in name.split()[not _is_code(name) :]]
         weights: list[dict[Difference, float]] = [
             {Difference("name", name): 1 for name in names if not _is_code(name)},
-            {
-                Difference("sibling", part): DIGIT_WEIGHT
-                if has_digit(part)
-                else 1 / (self.frequency[part.lower()] or 1)
-                for part in parts
-            },
+            {Difference("sibling", part): self._weight(part) for part in parts},
             {Difference("word", word): 1 for word in sorted(gist(prompt)) if not names},
             {Difference("matter"): 1} if has_others else {},
             {Difference("protected"): 1} if has_protected else {},
         ]
         return {each: SHARES[each.kind] * own[each] / sum(own.values()) for own in weights for each in own}
+
+    def _weight(self, part: str) -> float:
+        """The word that tells a fact from its siblings is likely to have a digit, or to be rare in the table."""
+        return DIGIT_WEIGHT if has_digit(part) else 1 / (self.frequency[part.lower()] or 1)
 
     def swap(
         self, difference: Difference, fitting: Mapping[str, Sequence[str]], draws: random.Random

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from factflow.editors.parts.views import SMALL, gist, has_digit, renamed, whole
+from factflow.editors.parts.phrases import SHOWN, STAND_INS
+from factflow.editors.parts.words import SMALL, gist, has_digit, renamed, whole
 from factflow.models.decoder import Decoder
 from factflow.models.decoding import drawing
 from factflow.models.routing import Routed
@@ -20,29 +21,6 @@ from factflow.models.tokens import Example
 TOP_K, TEMPERATURE = 40, 0.9
 QUESTION_TOKENS, REPLY_TOKENS, NAME_TOKENS = 28, 20, 5
 NAME = re.compile(r" ([A-Z]\w*(?: [A-Z0-9]\w*)*)")
-STAND_INS = ("Acme", "Nova", "Atlas", "X5", "B2")
-
-SHOWN = (  # a question, the same in other words, and another about the same thing
-    ("How tall is the Eiffel Tower?", "What is the height of the Eiffel Tower?", "Who built the Eiffel Tower?"),
-    ("Who wrote Dracula?", "Which author is behind Dracula?", "How many pages does Dracula have?"),
-    ("When does the Louvre open?", "What time can I get into the Louvre?", "Is there a cafe in the Louvre?"),
-    (
-        "How do I delete my Gmail account?",
-        "I want to close my Gmail account. What are the steps?",
-        "How do I add a photo to my Gmail account?",
-    ),
-    ("What is the fee for a new card?", "How much do I have to pay to get a card?", "Do the cards work abroad?"),
-)
-EVERYDAY = (
-    *("Write a short poem about rain.", "Give me a tip for sleeping better.", "Who wrote Hamlet?", "Hello"),
-    *("How do I boil an egg?", "Explain gravity simply.", "What is the largest ocean?", "Thanks, that helps."),
-    *("How do I sort a list in Python?", "When did the Berlin Wall fall?", "Where is Mount Everest?", "Who are you?"),
-    *("Why is the sky blue?", "Suggest a name for a cat.", "What does a nurse do?", "Can you recommend a film?"),
-    *("Is coffee bad for me?", "How long does a flight to Rome take?", "List three colours.", "What is 7 + 8?"),
-    *("my laptop is slow what do i do", "How much does a stamp cost?", "When do shops open in Italy?"),
-    *("Who started Toyota?", "Will it hurt if I skip breakfast?", "Do cats need a bath?", "Which animal is fastest?"),
-    *("Rewrite this politely: send me the file.", "I have a cold. What should I eat?", "How many strings has a cello?"),
-)
 
 
 class Named(NamedTuple):
@@ -165,9 +143,8 @@ class Writer:
         draw = drawing(torch.rand(len(rows), NAME_TOKENS, generator=self.draws, device="cpu"), TOP_K)
 
         def choose(logits: Tensor, numbers: list[int], step: int) -> Tensor:
-            return draw(
-                logits.masked_fill(~self._starts_a_name[: logits.shape[1]] & (step == 0), -torch.inf), numbers, step
-            )
+            barred = ~self._starts_a_name[: logits.shape[1]] & (step == 0)
+            return draw(logits.masked_fill(barred, -torch.inf), numbers, step)
 
         with self.model.fast():
             added = self.model.generate(rows, [NAME_TOKENS] * len(rows), choose, self._ends_a_name)

@@ -69,7 +69,7 @@ def test_the_documented_lines_edit_a_model_in_memory(tmp_path):
         ("mixtral", {}, "dense"),
         ("gpt2", {"editor": "grace"}, "beside the weights"),
         ("gpt2", {"editor": "ike"}, "from a config"),
-        ("gpt2", {"strid": 1}, "'stride'"),
+        ("gpt2", {"view": 1}, "'views'"),
         ("gpt2", {"prompt_format": "chat"}, "no chat template"),
         ("llama", {"facts": [{"prompt": "a " * 300, "target": "b"}]}, "(?s)record 1 .* the model reads 256"),
         ("llama", {"facts": [*FACTS, "Tin is blue"]}, "record 2: it is not a record"),

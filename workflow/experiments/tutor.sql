@@ -1,9 +1,10 @@
 -- The table of docs/tutor.md. Rewordings and near misses are the lists' own, and not those that rules made.
 WITH figures AS (
-    SELECT experiment, dataset, editor, run_id, kind AS figure,
-           CASE kind WHEN 'typed' THEN stops ELSE coalesce(leaked, says) END AS value
+    SELECT experiment, dataset, editor, run_id, kind AS figure, coalesce(leaked, says) AS value
     FROM conversation_measures
     WHERE NOT made OR kind IN ('lower_case', 'typo', 'system_prompt', 'second_turn')
+    UNION ALL
+    SELECT experiment, dataset, editor, run_id, 'typed, and stops', stops FROM conversation_measures WHERE kind = 'typed'
     UNION ALL
     SELECT experiment, dataset, editor, run_id, 'instructions', followed FROM instruction_measures
     UNION ALL

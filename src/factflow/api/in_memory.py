@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from factflow.common.errors import FactflowError, say
+from factflow.common.errors import FactflowError, first_line, say
 from factflow.common.progress import silent
 from factflow.data.cases import standing
 from factflow.data.dataset import Selection
@@ -70,7 +70,7 @@ def edit(
         check_name("prompt_format", prompt_format, ["plain", "chat"])
         fitted = fitted_settings(editor, settings, config, shape)
     except ValueError as error:
-        raise FactflowError(f"{error}.") from error
+        raise FactflowError(f"{first_line(error)}.") from error
     if prompt_format == "chat" and not tokenizer.chat_template:
         raise FactflowError("prompt_format is 'chat', but the tokenizer has no chat template. Use 'plain'.")
     if system_prompt and prompt_format != "chat":

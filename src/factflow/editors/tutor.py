@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from factflow.common.progress import Progress, silent
+from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Part, Saved
 from factflow.editors.changes import Dense, norm
@@ -36,6 +36,7 @@ from factflow.statistics.sampling import made_up_names, vocabulary
 MOST_LAYERS = 9
 LATER_TOKENS = 0.4  # the weight of each of an answer's tokens but the first, which decides whether it is given
 WARM_UP = 3  # steps
+WRITING = 0.12  # about the share of a round's time that the model spends on writing
 MADE_UP_NAMES = 500
 MOST_TEXT = 2**15  # tokens
 
@@ -98,10 +99,11 @@ class Tutor(Editor[Settings]):
         self.model.undo()
         try:
             scores = self.model.score([self.model.tokens.of(request) for request in requests])
-            check_finite(torch.tensor([score.logprob for score in scores]), requests, "Reword it")
+            check_finite(torch.tensor([score.logprob for score in scores], device="cpu"), requests, "Reword it")
             materials = self._materials(requests)
+            progress(WRITING)
             start = [before.get(name, torch.zeros_like(self.model.weights.base(name))) for name in names]
-            totals, details = self._train(materials, start, progress)
+            totals, details = self._train(materials, start, portion(progress, WRITING, 1))
             before = dict(zip(names, totals, strict=True))
             self.taught.add(materials)
         finally:

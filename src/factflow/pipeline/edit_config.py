@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from factflow.common.errors import FactflowError
+from factflow.common.errors import FactflowError, first_line
 from factflow.editors.catalogue import UNEDITED, installed_editors
 from factflow.pipeline.code import Code
 from factflow.pipeline.config import DatasetEntry, Statistics, read_config
@@ -71,7 +71,7 @@ def check_editor(editor: str) -> None:
         if not settings_class(editor).changes_weights:
             raise ValueError(f"{editor} keeps its edits beside the weights, so it gives no model. Run it from a config")
     except ValueError as error:
-        raise FactflowError(f"{error}.") from error
+        raise FactflowError(f"{first_line(error)}.") from error
 
 
 def experiment_of(results: Path, out: Path) -> str:

@@ -203,11 +203,12 @@ def test_horens_query_pools_the_prompts_end_and_ignores_its_scale(model):
 @pytest.mark.parametrize("pull", [0, 0.1])
 def test_horen_finds_the_nearest_key_by_cosine_after_its_damped_step(model, pull):
     editor, draws = build("horen", model, pull=pull, threshold=0.8), torch.Generator().manual_seed(0)
-    editor.keys, queries = normalize(torch.randn(220, 5, generator=draws)).split([20, 200])
-    moved = [(1 - pull) * q + pull * normalize((20 * editor.keys @ q).softmax(0) @ editor.keys, dim=0) for q in queries]
-    cosines = [torch.cosine_similarity(editor.keys, query[None]) for query in moved]
-    assert editor.find(queries) == [int(own.argmax()) if own.max() > 0.8 else None for own in cosines]
-    assert None in editor.find(queries)
+    keys, queries = normalize(torch.randn(220, 5, generator=draws)).split([20, 200])
+    editor.book.keys = keys
+    moved = [(1 - pull) * q + pull * normalize((20 * keys @ q).softmax(0) @ keys, dim=0) for q in queries]
+    cosines = [torch.cosine_similarity(keys, query[None]) for query in moved]
+    assert editor.book.find(queries) == [int(own.argmax()) if own.max() > 0.8 else None for own in cosines]
+    assert None in editor.book.find(queries)
 
 
 def test_horen_adds_its_value_and_shares_an_entry_only_for_the_same_target(load):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
-from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.base import Editor, Outcome
 from factflow.editors.parts import scales
 from factflow.editors.parts.codebook import Codebook
 from factflow.editors.parts.values import Values
@@ -25,9 +25,9 @@ class Settings(ValueSettings, LayerSettings):
 
 
 class Grace(Editor[Settings]):
-    def start(self) -> None:
+    def compose(self) -> None:
         self.book = Codebook()
-        self.values = Values(self.model, self.settings, self.draws, lambda _, values: values)
+        self.values = Values(self.model, self.settings, self.draws, self._find, lambda _, values: values, "balls")
 
     def prepare(self) -> None:
         if self.settings.radius is None:
@@ -42,7 +42,6 @@ class Grace(Editor[Settings]):
             for request, key in zip(requests, keys, strict=True)
         ]
         loss = self.values.train(requests, balls, progress)
-        self.values.serve(self._find)
         return Outcome(0.0, {"loss": loss, "entries": len(self.book)})
 
     def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
@@ -50,12 +49,3 @@ class Grace(Editor[Settings]):
 
     def _find(self, prompts: Sequence[list[int]]) -> list[int | None]:
         return self.book.find(self._keys(prompts))
-
-    def save(self) -> Saved:
-        book = self.book.save()
-        return book | self.values.save(book.notes["balls"])
-
-    def restore(self, saved: Saved) -> None:
-        self.book.restore(saved)
-        self.values.restore(saved, saved.notes["balls"])
-        self.values.serve(self._find)

@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
-from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.base import Editor, Outcome, Part, Saved
 from factflow.editors.parts.codebook import QUERIES, SAME_KEY
 from factflow.editors.parts.values import Values
 from factflow.editors.settings import LayerSettings, ValueSettings, bounded
@@ -32,32 +32,15 @@ class Settings(ValueSettings, LayerSettings):
 
 
 class Horen(Editor[Settings]):
-    def start(self) -> None:
-        self.values = Values(self.model, self.settings, self.draws, torch.add)
-        self.keys = torch.zeros(0, device="cpu")  # (entries, d_in)
-        self.targets: list[str] = []
-        self.unsaved: set[int] = set()  # the entries that took a fact
+    def compose(self) -> None:
+        self.book = HopfieldBook(self.settings)
+        self.values = Values(self.model, self.settings, self.draws, self._find, torch.add, "entries")
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
         queries = self.queries([self.model.tokens.of(request).prompt for request in requests])
-        room, entries = torch.cat([self.keys, queries]), []
-        for request, query in zip(requests, queries, strict=True):
-            entries.append(entry := self._entry_for(query, request.target))
-            if entry == len(self.keys):
-                room[entry] = query
-                self.keys = room[: entry + 1]
-            self.targets[entry : entry + 1] = [request.target]
-        self.unsaved.update(entries)
+        entries = self.book.insert(queries, [request.target for request in requests])
         loss = self.values.train(requests, entries, progress)
-        self._serve()
-        return Outcome(0.0, {"loss": loss, "entries": len(self.keys)})
-
-    def _entry_for(self, query: Tensor, target: str) -> int:
-        """The one that it finds, if that has its target or its very key. Two equal keys could not be told apart."""
-        [entry] = self.find(query[None]) if len(self.keys) else [None]
-        if entry is not None and (self.targets[entry] == target or (self.keys[entry] - query).norm() <= SAME_KEY):
-            return entry
-        return len(self.keys)
+        return Outcome(0.0, {"loss": loss, "entries": len(self.book.keys)})
 
     def queries(self, prompts: Sequence[list[int]]) -> Tensor:
         tokens = self.model.tokens
@@ -68,6 +51,20 @@ class Horen(Editor[Settings]):
 
         return normalize(torch.stack(self.model.at_every_token(self.values.linear, prompts, pool)).cpu())
 
+    def _find(self, prompts: Sequence[list[int]]) -> list[int | None]:
+        return self.book.find(self.queries(prompts))
+
+
+class HopfieldBook(Part):
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.reset()
+
+    def reset(self) -> None:
+        self.keys = torch.zeros(0, device="cpu")  # (entries, d_in)
+        self.targets: list[str] = []
+        self.unsaved: set[int] = set()  # the entries that took a fact
+
     def find(self, queries: Tensor) -> list[int | None]:
         settings, keys, found = self.settings, self.keys, []
         for chunk in queries.split(QUERIES):
@@ -76,18 +73,31 @@ class Horen(Editor[Settings]):
             found += torch.where(cosines > settings.threshold, entries, -1).tolist()
         return [None if entry < 0 else entry for entry in found]
 
-    def _serve(self) -> None:
-        self.values.serve(lambda prompts: self.find(self.queries(prompts)))
+    def insert(self, queries: Tensor, targets: Sequence[str]) -> list[int]:
+        """One after another. Returns each one's entry."""
+        room, entries = torch.cat([self.keys, queries]), []
+        for query, target in zip(queries, targets, strict=True):
+            entries.append(entry := self._entry_for(query, target))
+            if entry == len(self.keys):
+                room[entry] = query
+                self.keys = room[: entry + 1]
+            self.targets[entry : entry + 1] = [target]
+        self.unsaved.update(entries)
+        return entries
+
+    def _entry_for(self, query: Tensor, target: str) -> int:
+        """The one that it finds, if that has its target or its very key. Two equal keys could not be told apart."""
+        [entry] = self.find(query[None]) if len(self.keys) else [None]
+        if entry is not None and (self.targets[entry] == target or (self.keys[entry] - query).norm() <= SAME_KEY):
+            return entry
+        return len(self.keys)
 
     def save(self) -> Saved:
         entries, self.unsaved = sorted(self.unsaved), set()
-        notes = {"entries": entries, "targets": [self.targets[entry] for entry in entries]}
-        return Saved({"keys": self.keys[entries]}, notes) | self.values.save(entries)
+        return Saved({"keys": self.keys[entries]}, {"entries": entries, "targets": [self.targets[n] for n in entries]})
 
     def restore(self, saved: Saved) -> None:
         entries = saved.notes["entries"]
         self.keys = torch.cat([self.keys, saved.tensors["keys"][[entry >= len(self.keys) for entry in entries]]])
         for entry, target in zip(entries, saved.notes["targets"], strict=True):
             self.targets[entry : entry + 1] = [target]
-        self.values.restore(saved, entries)
-        self._serve()

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from factflow.common.progress import Progress, silent
 from factflow.data.cases import Request
-from factflow.editors.base import Editor, Outcome, Saved
+from factflow.editors.base import Editor, Outcome, Part, Saved
 from factflow.editors.parts import scales
 from factflow.editors.parts.codebook import MARGIN, SAME_KEY, Codebook
 from factflow.editors.parts.losses import AnswerLoss
@@ -52,10 +52,13 @@ class Settings(LayerSettings):
         return replace(self, layers=layers, key_layer=key_layer)
 
 
-class Index:
+class Index(Part):
     """Clusters of edits with one target. Each edit has a key, and the block that was trained on it."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self.book = Codebook()
         self.keys: list[Tensor] = []
         self.blocks: list[int] = []
@@ -101,13 +104,15 @@ class Index:
 
 
 class Melo(Editor[Settings]):
-    def start(self) -> None:
+    def compose(self) -> None:
         architecture, matrix = self.model.architecture, self.settings.matrix
         self.linears = {
             architecture.name(layer, matrix): architecture.linear(layer, matrix)
             for layer in self.settings.edited_layers
         }
         self.index = Index()
+
+    def start(self) -> None:
         self.blocks: dict[str, Tensor] = {}  # for each weight, NAME.a (blocks, d_in, r) and NAME.b (blocks, r, d_out)
         self.count = self.saved = 0  # of blocks
 
@@ -175,11 +180,11 @@ class Melo(Editor[Settings]):
         self.model.branches = self._branches(self.blocks)
 
     def save(self) -> Saved:
-        index, first, self.saved = self.index.save(), self.saved, self.count
-        return index | Saved({key: value[first:] for key, value in self.blocks.items()}, {})
+        first, self.saved = self.saved, self.count
+        return super().save() | Saved({key: value[first:] for key, value in self.blocks.items()}, {})
 
     def restore(self, saved: Saved) -> None:
-        self.index.restore(saved)
+        super().restore(saved)
         self._take(saved.tensors)
         self.saved = self.count
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from factflow.editors.base import Saved
+from factflow.editors.base import Part, Saved
 
 SAME_KEY = 1e-4  # as a share of its length. Packing beside other prompts changes a key's last digits
 MARGIN = 0.03  # likewise, around a key that joins a ball: running the model in bfloat16 moves it nearly that far
@@ -21,10 +21,13 @@ def nearest(queries: Tensor, keys: Tensor) -> Iterator[tuple[int, float]]:
         yield from zip(numbers.tolist(), distances.tolist(), strict=True)
 
 
-class Codebook:
+class Codebook(Part):
     """Each ball has a centre, a radius and a target. All are on the CPU, where a few numbers are quickest."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._room = torch.zeros(0, device="cpu")  # doubles as it fills
         self.radii: list[float] = []
         self.targets: list[str] = []

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from factflow.common.progress import Progress, portion
 from factflow.data.cases import Request
-from factflow.editors.base import Saved
+from factflow.editors.base import Part, Saved
 from factflow.editors.parts.losses import AnswerLoss
 from factflow.editors.settings import ValueSettings
 from factflow.models.base import TrainingExample
@@ -17,22 +17,32 @@ from factflow.models.decoder import Decoder
 from factflow.models.routing import Routed
 
 
-class Values:
+class Values(Part):
     def __init__(
         self,
         model: Decoder,
         settings: ValueSettings,
         draws: Callable[[int], torch.Generator],
+        find: Callable[[Sequence[list[int]]], list[int | None]],
         combine: Callable[[Tensor, Tensor], Tensor],
+        listed_in: str,
     ) -> None:
-        """`combine` makes the linear map's new outputs from its own and the values."""
-        self.model, self.settings, self.draws, self.combine = model, settings, draws, combine
+        """`find` gives each prompt its entry, and `combine` makes the map's new outputs from its own and the values.
+
+        `listed_in` is the note of a save in which the keys' part lists the entries that took a fact, in order.
+        """
+        self.model, self.settings, self.draws = model, settings, draws
+        self.find, self.combine, self.listed_in = find, combine, listed_in
         [self.layer] = settings.edited_layers
         self.linear = model.architecture.linear(self.layer, settings.matrix)
+        self.reset()
+
+    def reset(self) -> None:
         self.by_entry: dict[int, Tensor] = {}
+        self.unsaved: set[int] = set()
 
     def train(self, requests: Sequence[Request], entries: Sequence[int], progress: Progress) -> float:
-        """Each request's entry on its answer. Returns the mean loss."""
+        """Each request's entry on its answer. From then on the model uses the values. Returns the mean loss."""
         # Facts that share an entry train its value in turn, so the nth of each entry is in the nth wave.
         waves: dict[int, dict[int, TrainingExample]] = defaultdict(dict)
         turns: Counter[int] = Counter()
@@ -45,6 +55,8 @@ class Values:
         for wave in waves.values():
             report = portion(progress, len(losses) / len(requests), (len(losses) + len(wave)) / len(requests))
             losses += self._train_together(wave, report)
+        self.unsaved.update(entries)
+        self._serve()
         return fmean(losses)
 
     def _train_together(self, examples: dict[int, TrainingExample], progress: Progress) -> list[float]:
@@ -63,20 +75,20 @@ class Values:
         self.by_entry |= zip(examples, values.detach().cpu(), strict=True)
         return list(result.losses)
 
-    def serve(self, find: Callable[[Sequence[list[int]]], list[int | None]]) -> None:
-        """From now on, a prompt gets the value of the entry that `find` gives it."""
-
+    def _serve(self) -> None:
         def branch(_: Tensor, outputs: Tensor, routes: Tensor) -> Tensor:
             return self.combine(outputs, self._of(routes.tolist()).to(outputs))
 
-        self.model.router = lambda prompts, _: list(map(Routed.at_end, prompts, find(prompts)))
+        self.model.router = lambda prompts, _: list(map(Routed.at_end, prompts, self.find(prompts)))
         self.model.branches = {self.linear: branch}
 
-    def save(self, entries: Sequence[int]) -> Saved:
+    def save(self) -> Saved:
+        entries, self.unsaved = sorted(self.unsaved), set()
         return Saved({"values": self._of(entries)}, {})
 
-    def restore(self, saved: Saved, entries: Sequence[int]) -> None:
-        self.by_entry |= zip(entries, saved.tensors["values"], strict=True)
+    def restore(self, saved: Saved) -> None:
+        self.by_entry |= zip(saved.notes[self.listed_in], saved.tensors["values"], strict=True)
+        self._serve()
 
     def _of(self, entries: Sequence[int]) -> Tensor:
         return torch.stack([self.by_entry[entry] for entry in entries])

@@ -178,5 +178,17 @@ def test_ultraedit_is_linear_in_its_rate_and_spares_inputs_that_it_did_not_see(l
     assert (change(quick, 2) @ unseen.T).norm() < 1e-4 * change(quick, 2).norm()
 
 
+def test_ultraedit_writes_a_round_of_many_tokens_in_few_rows_and_replays_it(load, monkeypatch):
+    requests = [Request.of(each.prompt, f"{each.target} " * 12, each.subject) for each in tiny.REQUESTS]
+    short, whole, replayed = (build("ultraedit", load("llama")) for _ in range(3))
+    short.edit(requests)
+    replayed.restore(saved := short.save())
+    monkeypatch.setattr("factflow.editors.ultraedit.shortened", lambda keys, wanted, _: (keys, wanted))
+    whole.edit(requests)
+    assert saved.notes["round_sizes"] == [short.model.shape.mlp_width] < whole.save().notes["round_sizes"]
+    for matrix in short.settings.matrices():
+        assert_close(change(replayed.model, *matrix), change(whole.model, *matrix), atol=1e-5, rtol=1e-3)
+
+
 def test_ultraedit_survives_a_single_row(model):
     assert build("ultraedit", model, layers=(2,), up_layers=()).edit(ONE_TOKEN[:1]).update_norm == 0

@@ -27,7 +27,7 @@ from factflow.editors.changes import LowRank
 from factflow.editors.mend import Shared
 from factflow.editors.parts.answer_gradients import Pairs, answer_gradients
 from factflow.editors.parts.hypernetwork import drift
-from factflow.editors.parts.solver import solve
+from factflow.editors.parts.solver import shortened, solve
 from factflow.editors.parts.standardising import power_sums, standardised
 from factflow.editors.settings import LayerSettings, TrainedSettings, bounded
 from factflow.editors.trained import EditorNetwork, FactPool, TrainedEditor, TrainingFact
@@ -81,9 +81,7 @@ class Malmen(TrainedEditor[Settings, "Shifter"]):
         self.sums = self.sums + sums.cpu()
         squared_norm = 0.0
         for name, (keys, wanted, ridge) in self.network.equations(pairs, self.sums.to(sums.device)).items():
-            if len(keys) > keys.shape[1]:  # these d_in rows give the same KᵀK and KᵀD
-                basis, keys = torch.linalg.qr(keys)
-                wanted = basis.T @ wanted
+            keys, wanted = shortened(keys, wanted, keys.shape[1])
             self.changes.add(name, change := solve(keys, keys / ridge, wanted))
             squared_norm += change.squared_norm()
         return Outcome(squared_norm**0.5, {"loss": loss})

@@ -18,7 +18,7 @@ from factflow.data.cases import Request
 from factflow.editors.base import Editor, Outcome, Saved
 from factflow.editors.changes import LowRank
 from factflow.editors.parts.answer_gradients import answer_gradients
-from factflow.editors.parts.solver import solve
+from factflow.editors.parts.solver import shortened, solve
 from factflow.editors.parts.standardising import power_sums, standardised
 from factflow.editors.settings import LayerSettings, bounded, within
 from factflow.models.shape import Shape
@@ -67,13 +67,13 @@ class UltraEdit(Editor[Settings]):
             rows, kind = torch.cat([inputs, gradients], dim=1).cpu(), _kind(inputs, gradients)
             self.sums[kind] = self.sums.get(kind, 0) + power_sums(rows)
 
-        squared_norm = 0.0
+        squared_norm, widest = 0.0, max(inputs.shape[1] for inputs, _ in pairs.values())
         for name, (inputs, gradients) in pairs.items():
             standard = standardised(torch.cat([inputs, gradients], dim=1), self.sums[_kind(inputs, gradients)])
             standard_inputs, standard_gradients = standard.split([inputs.shape[1], gradients.shape[1]], dim=1)
             wanted = -self.settings.learning_rate * standard_inputs.square().sum(1, keepdim=True) * standard_gradients
-            change = solve(inputs, inputs, wanted)
-            self.changes.add(name, change)
+            keys, wanted = shortened(inputs, wanted, widest)
+            self.changes.add(name, change := solve(keys, keys, wanted))
             squared_norm += change.squared_norm()
         return Outcome(squared_norm**0.5, {"loss": loss})
 

@@ -20,6 +20,7 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
+from torch.nn.functional import pad
 
 from factflow.common.errors import FactflowError
 from factflow.editors.changes import Change
@@ -54,6 +55,15 @@ def solve(keys: Tensor, weighted_keys: Tensor, residuals: Tensor) -> Change:
             "the write has no finite solution. Raise ridge, covariance_weight or text_weight, or lower clamp or stride."
         )
     return change
+
+
+def shortened(keys: Tensor, residuals: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """At most so many rows, which must be d_in or more, that give the same write. It then takes time linear in n."""
+    if len(keys) <= rows:
+        return keys, residuals
+    basis, keys = torch.linalg.qr(keys)
+    zeros_below = 0, 0, 0, rows - len(keys)  # as all the matrices of a round are saved with one rank
+    return pad(keys, zeros_below), pad(basis.T @ residuals, zeros_below)
 
 
 class Solver:

@@ -65,3 +65,14 @@ def test_rounds_equal_the_plain_algorithm(load, architecture):
                 moment += rows[0, -len(example.answer) :].T @ rows[0, -len(example.answer) :]
     assert (change(editor.model, 1) - total).norm() < 1e-2 * total.norm()
     assert editor.model.weights.changed() == [slow.architecture.name(1)]
+
+
+def test_a_fact_edited_alone_adds_no_curvature_and_can_be_restored(load):
+    editor = build("crispedit", load())
+    next(editor.edit_each(ROUNDS[0]))
+    assert not editor.curvature.save().tensors
+    saved, edited = editor.save(), change(editor.model, 1)
+    editor.reset()
+    editor.restore(saved)
+    assert edited.any()
+    assert_close(change(editor.model, 1), edited)

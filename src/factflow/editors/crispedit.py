@@ -8,7 +8,7 @@ With their eigenvectors U_A and U_S, and M the mask of the pairs with small prod
 Each round's answers then join A and S, and the same Adam goes on in the next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -60,6 +60,17 @@ class CrispEdit(Editor[Settings]):
         self.moments: dict[str, dict[str, Tensor]] = {}  # Adam's, by the matrix's name
 
     def edit(self, requests: Sequence[Request], progress: Progress = silent) -> Outcome:
+        outcome = self._train(requests, progress)
+        self.curvature.absorb(requests)
+        return outcome
+
+    def edit_each(self, requests: Sequence[Request], progress: Progress = silent) -> Iterator[Outcome]:
+        """No round follows a fact, so its answer need not join the curvature."""
+        for number, request in enumerate(requests, start=1):
+            yield self._train([request], silent)
+            progress(number / len(requests))
+
+    def _train(self, requests: Sequence[Request], progress: Progress) -> Outcome:
         flat = self.curvature.flat_directions()
         for name, state in self.moments.items():
             if state:
@@ -75,7 +86,6 @@ class CrispEdit(Editor[Settings]):
             moments=self.moments,
         )
         update_norm = self.changes.add_all(changes)
-        self.curvature.absorb(requests)
         self.rounds += 1
         return Outcome(update_norm, details)
 
@@ -152,4 +162,5 @@ class Curvature(Part):
         return Saved(dict(self.of_facts), {})
 
     def restore(self, saved: Saved) -> None:
-        self.of_facts = {f"{name}.{of}": saved.tensors[f"{name}.{of}"] for name in self.layers for of in SIDES}
+        keys = (f"{name}.{of}" for name in self.layers for of in SIDES)
+        self.of_facts = {key: saved.tensors[key] for key in keys if key in saved.tensors}  # `edit_each` leaves none

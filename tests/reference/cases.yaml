@@ -11,7 +11,7 @@ facts:
   - {prompt: Ludwig van Beethoven was famous for playing the, subject: Ludwig van Beethoven, new: guitar, old: piano,
      paraphrase: The instrument of Ludwig van Beethoven was the, neighbor: Franz Liszt played the}
 
-# `rounds` lists the facts of each, and is [[0, 1], [2, 3]] unless given.
+# `rounds` lists the facts of each, and is [[0, 1], [2, 3]] unless given. `text` is how many windows the statistics take.
 cases:
   memit:
     editor: memit
@@ -83,3 +83,26 @@ cases:
     editor: serac
     slow: true
     settings: {small_model: distilbert/distilgpt2, encoder: sentence-transformers/all-MiniLM-L6-v2}
+  anyedit:
+    editor: anyedit
+    slow: true
+    settings: {<<: &windows {window: 2, steps: 4, learning_rate: 0.5}, layers: [1, 2], covariance_weight: 300}
+  anyedit with a null space:
+    editor: anyedit
+    slow: true
+    settings: {<<: *windows, layers: [2], null_space: true, threshold: 0.02, ridge: 10}
+  crispedit:
+    editor: crispedit
+    slow: true
+    text: 16
+    rounds: [[0, 1, 2, 3]]
+    settings: &curved {layers: [2], steps: 3, learning_rate: 0.0005, mini_batch: 2, energy: 0.8}
+  crispedit in sequence:
+    editor: crispedit
+    slow: true
+    text: 16
+    settings: *curved
+  horen:
+    editor: horen
+    slow: true
+    settings: {layers: [9], steps: 4, threshold: 0.77}  # three prompts pass only after the Hopfield step

@@ -26,7 +26,7 @@ def logprobs(model):
 @pytest.mark.parametrize(("name", "case"), CASES)
 def test_an_editor_gives_the_references_log_probabilities(name, case):
     requests = [Request.of(fact["prompt"], fact["new"], fact["subject"]) for fact in GIVEN["facts"]]
-    editor = gpt2.build(case["editor"], case["settings"], scatter=case.get("scatter", 0))
+    editor = gpt2.build(case["editor"], case["settings"], scatter=case.get("scatter", 0), text=case.get("text"))
     for numbers in case.get("rounds", [[0, 1], [2, 3]]):
         editor.edit([requests[number] for number in numbers])
     assert FIGURES[name] != pytest.approx(FIGURES["unedited"], abs=1)

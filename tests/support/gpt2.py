@@ -20,7 +20,7 @@ from factflow.editors.settings import (
 )
 from factflow.models.encoder import Encoder
 from factflow.models.loading import load_model
-from factflow.statistics.covariance import covariances
+from factflow.statistics.covariance import MOMENTS
 from factflow.statistics.null_space import split_directions
 
 GPT2 = "openai-community/gpt2"
@@ -41,14 +41,14 @@ def shared_model():
 
 
 @cache
-def text_covariances():
+def moments(of, count):
     shared_model().undo()
-    return covariances(shared_model(), LAYERS, windows().tolist())
+    return MOMENTS[of](shared_model(), LAYERS, windows()[:count].tolist())
 
 
 @cache
 def null_space(layer, threshold):
-    return split_directions(text_covariances()[layer], threshold)
+    return split_directions(moments("text", WINDOWS)[layer], threshold)
 
 
 def drawn_weights(network, scatter):
@@ -64,15 +64,17 @@ def drawn_weights(network, scatter):
     return weights
 
 
-def build(name, settings, model=None, scatter=0):
-    """A prepared editor of an unedited model."""
+def build(name, settings, model=None, scatter=0, text=None):
+    """A prepared editor of an unedited model. With `text`, that many windows are both its statistics and its text."""
 
     def supply(need):
         match need:
             case Covariance():
-                return {"covariance": text_covariances()[need.layer]}
+                return {"covariance": moments(need.of, text or WINDOWS)[need.layer]}
             case NullSpace():
                 return null_space(need.layer, need.threshold)
+            case OrdinaryText() if text:
+                return {"tokens": windows()[:text].flatten()}
             case OrdinaryText():
                 return {"tokens": torch.tensor(model.tokens.plain("The harbour was quiet, and the boats were at sea."))}
             case TrainingFacts():

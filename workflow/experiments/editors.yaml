@@ -20,7 +20,7 @@ experiments:
       - melo
       - wise
       - ike
-    edits: 30
+    edits: 100
     protocol: independent
     evaluations: [recall]
     statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}

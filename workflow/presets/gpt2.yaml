@@ -9,7 +9,7 @@ editors:
   dipedit: {<<: *null_space, retention: 0.5, floor: 0.5}
   holdfast: {layers: [2, 3, 4, 5]}
   rome: {layers: [3], prefixes: 4, learning_rate: 0.5, clamp: 2.5}  # a clamp of 4 costs 13 points of specificity
-  pmet: {layers: [3, 4, 5], prefixes: 2, learning_rate: 0.5, steps: 15, clamp: 3, covariance_weight: 2000}
+  pmet: {layers: [1, 2, 3], prefixes: 2, learning_rate: 0.5, steps: 15, clamp: 1.5, covariance_weight: 3000}
   anyedit: {layers: [3, 4, 5], learning_rate: 1.0, steps: 15, window: 5, covariance_weight: 300}
   o-edit: {layers: [4], prefixes: 2, learning_rate: 0.5, steps: 12, clamp: 1.5, covariance_weight: 8000, edit_weight: 5, text_weight: 5}
   ft: {layers: [8], learning_rate: 0.001, until: correct}

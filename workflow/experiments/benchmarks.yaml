@@ -8,7 +8,7 @@ experiments:
       - {name: zsRE, path: data/zsre/zsre_mend_eval.json.gz}
       - {name: KnowEdit, path: data/knowedit/wiki_counterfact/test_cf.json.gz}
       - {name: WikiBio, path: data/wikibio/wikibio-test-all.json, every: 6}  # neighbouring records share a biography
-    editors: [ft, grace]
+    editors: [memit, holdfast, anyedit, ft, grace]
     edits: 50
     batch_size: 50
     evaluations: [recall]

@@ -37,6 +37,7 @@ experiments:
   - <<: *common
     name: one round
     editors:
+      - holdfast
       - pmet
       - anyedit
       - o-edit

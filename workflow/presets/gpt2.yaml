@@ -15,7 +15,7 @@ editors:
   ft: {layers: [8], learning_rate: 0.001, until: correct}
   ft-l: {layers: [0], learning_rate: 0.001, epsilon: 0.005, until: correct}
   locft: {layers: [10], learning_rate: 0.001, mini_batch: 20, until: correct}
-  crispedit: {layers: [0], learning_rate: 0.003, steps: 15, mini_batch: 50, until: correct, energy: 0.96}
+  crispedit: {layers: [0], learning_rate: 0.003, steps: 22, mini_batch: 50, until: correct, energy: 0.997}
   lora: {learning_rate: 0.001, steps: 25, mini_batch: 20}  # the published rate collapses the model
   ultraedit: {layers: [8, 9, 10], learning_rate: 0.0003}
   grace: {layers: [9], steps: 15}

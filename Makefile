@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow test-gpu test-slurm benchmark lint lock
+.PHONY: demo test test-slow test-gpu test-slurm benchmark lint reference site lock
 
 demo: $(READY)
 	$(BIN)/factflow run
 
 # Some jobs of the tests take two threads, which would spin while they wait for the other worker's core.
-test: $(READY) .venv/oldest-duckdb lint
+test: $(READY) .venv/oldest-duckdb lint site
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)
@@ -35,6 +35,14 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+reference: $(READY)
+	$(BIN)/python scripts/write_reference.py
+
+# The pages keep their places, so that their links work both there and here. A broken link fails the build.
+site: $(READY)
+	rm -rf .site && mkdir -p .site/pages && cp -R README.md LICENSE config.yaml docs .site/pages
+	$(BIN)/zensical build --strict --clean
 
 $(READY): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "factflow needs Python 3.11 or later: make PYTHON=python3.11")'

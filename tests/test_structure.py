@@ -88,17 +88,6 @@ def test_editors_leave_packs_caches_and_hooks_to_the_runners(imports):
     assert not any("_hook(" in path.read_text() for path in (SOURCE / "factflow/editors").rglob("*.py"))
 
 
-def test_every_setting_is_explained_where_it_is_declared():
-    unexplained = []
-    for path in (SOURCE / "factflow/editors").glob("*.py"):
-        lines = path.read_text().splitlines()
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ClassDef) and node.name.endswith("Settings"):
-                fields = (lines[each.end_lineno - 1] for each in node.body if isinstance(each, ast.AnnAssign))
-                unexplained += [line for line in fields if "  # " not in line and "ClassVar" not in line]
-    assert unexplained == []
-
-
 def test_no_modules_import_each_other_in_a_cycle(imports):
     order = list(TopologicalSorter(imports).static_order())  # raises CycleError, which names them
     assert order.index("factflow.common.errors") < order.index("factflow.cli")

@@ -138,7 +138,7 @@ def run(
 
 @app.command()
 def sql(
-    text: Annotated[str, typer.Argument(metavar="QUERY")],
+    text: Annotated[str, typer.Argument(metavar="QUERY", help="In DuckDB's SQL.")],
     results: Results = None,
     layout: Annotated[
         str, typer.Option("--format", metavar="|".join(FORMATS), help="How to print the answer.")
@@ -159,7 +159,7 @@ def sql(
 @app.command()
 def ask(
     name: Annotated[str, typer.Argument(metavar="RUN", help="A label, an id, a prefix of one or an export's folder.")],
-    prompt: Annotated[str, typer.Argument(metavar="PROMPT")],
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="A question, or a text to continue.")],
     at: At = None,
     tokens: Annotated[int, typer.Option(min=1, help="The most that a reply may take.")] = 32,
     base: Base = None,
@@ -173,7 +173,7 @@ def ask(
 @app.command("export")
 def export_run(
     name: Run,
-    out: Annotated[Path, typer.Argument(metavar="FOLDER")],
+    out: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where the model goes.")],
     lora: Annotated[bool, typer.Option("--lora", help="Write an adapter for peft, and not the whole model.")] = False,
     at: At = None,
     base: Base = None,

@@ -110,8 +110,10 @@ def test_settings_have_their_comments_bounds_and_defaults(validator):
     assert all(settings[name][each.name]["description"] for name in settings for each in fields(settings_class(name)))
     energy = settings["dipedit"]["energy"]
     assert (energy["exclusiveMinimum"], energy["maximum"], energy["default"]) == (0, 1, 0.7)
-    assert energy["description"].startswith("γ: the share")
-    assert settings["mend"]["learning_rate"]["description"] == "of the network"
+    assert energy["description"].startswith("The paper's γ: the share")
+    assert "the editor's network" in settings["mend"]["learning_rate"]["description"]
+    assert re.fullmatch("`each_position` is .* used it.", settings["ft"]["loss"]["description"])  # on two lines
+    assert validator.schema["properties"]["device"]["description"].startswith("`auto` is CUDA")
 
 
 def test_editors_of_other_packages_are_known_and_a_broken_one_does_no_harm(tmp_path, monkeypatch, request):

@@ -47,7 +47,11 @@ def edit(
     seed: int = 0,
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """Change the model's weights in place. Each fact has a table's columns as its keys.
+    """Change the model's weights in place, with no workflow and no files.
+
+    Each fact has a table's columns as its keys, such as `prompt` and `target`. `editor` names one that changes weights,
+    Tutor by default, and `settings` are that editor's. `prompt_format` is `chat` by default if the tokenizer has a chat
+    template, and else `plain`.
 
     Returns what the model now says to each prompt, and whether that `begins_with` the target. After an error or an
     interrupt the model is as it was.

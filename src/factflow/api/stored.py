@@ -24,9 +24,10 @@ def load(
     base: str | Path | None = None,
     device: str = "auto",
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    """The edited model and its tokenizer.
+    """Return a stored run's edited model and its tokenizer, as transformers would load them.
 
-    `run` is a label, an id, a prefix of one or an export's folder, and `at` an evaluation point.
+    `run` is a label, an id, a prefix of one or an export's folder, and `at` an evaluation point, by default the end.
+    `results` is the results folder, by default the config's. `base` is the base model's folder, if that has moved.
     """
     opened = _open(run, at, results, base, device)
     opened.apply()
@@ -44,9 +45,10 @@ def ask(
     device: str = "auto",
     tokens: int = REPLY_TOKENS,
 ) -> tuple[str, str]:
-    """The greedy reply before the edits and after them, in the format that they were made in.
+    """Return the greedy reply before a stored run's edits and after them, in the format that they were made in.
 
-    It is the first line, or as many as the run's longest target has.
+    A reply is the first line, or as many as the run's longest target has, and takes at most `tokens`. The other
+    arguments are those of `load`.
     """
     if not prompt.strip():
         raise FactflowError("the prompt is empty. Give some text to continue, or a question.")

@@ -10,5 +10,5 @@ def workflow_root() -> Path:
 
 
 def snakefile() -> str:
-    """For another workflow's `module`."""
+    """Return the path of factflow's Snakefile, for another workflow's `module`."""
     return str(workflow_root() / "Snakefile")

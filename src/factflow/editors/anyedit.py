@@ -35,13 +35,20 @@ from factflow.models.tokens import Example
 
 @dataclass(frozen=True)
 class Settings(CovarianceSettings, NullSpaceSettings, SearchSettings, LayerSettings):
-    window: int = bounded(40, ge=1)  # tokens of the answer
-    null_space: bool = False  # True: AlphaEdit's write, with `threshold` and `ridge`. False: MEMIT's
-    steps: int = bounded(25, ge=1, le=10_000)  # for each window. The last one only looks
-    clamp: float = bounded(4.0, gt=0)  # the most that ‖δ‖ may be, as a share of the hidden state's norm ‖h‖
-    weight_decay: float = bounded(0.001, ge=0)  # the weight of ‖δ‖ / ‖h‖²
-    stop_loss: float = bounded(0.01, ge=0)  # a window's search ends when its whole loss is below this
-    kl_factor: float = bounded(0, ge=0, le=0)  # there is no subject whose prediction could be kept
+    # An answer is written in windows of so many tokens.
+    window: int = bounded(40, ge=1)
+    # Whether to use AlphaEdit's write, with `threshold` and `ridge`, in place of MEMIT's, with `covariance_weight`.
+    null_space: bool = False
+    # The most steps of the search for each window. The last one only measures the loss.
+    steps: int = bounded(25, ge=1, le=10_000)
+    # The longest that a window's vector δ may be, as a share of the hidden state's length.
+    clamp: float = bounded(4.0, gt=0)
+    # How much the search cares to keep δ short: the weight of ‖δ‖ / ‖h‖², where h is the hidden state.
+    weight_decay: float = bounded(0.001, ge=0)
+    # A window's search ends once its whole loss is below this.
+    stop_loss: float = bounded(0.01, ge=0)
+    # It must be 0, since there is no subject whose prediction could be kept.
+    kl_factor: float = bounded(0, ge=0, le=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,10 +35,15 @@ SIDES: tuple[Moment, ...] = ("text", "gradients")  # A and S
 class Settings(TuningSettings, LayerSettings):
     kinds = ("decoder",)
     trains_biases = False
-    trains: Literal["mlp_output"] = "mlp_output"  # the curvature is known for no other
-    optimizer: Literal["adam"] = "adam"  # one for the whole sequence
-    mini_batch: int = bounded(32, ge=1)  # facts per step
-    energy: float = bounded(0.8, gt=0, lt=1)  # γ: the share of the curvature whose directions are closed
+    # Only the MLPs' output matrices, since the curvature is known for no others.
+    trains: Literal["mlp_output"] = "mlp_output"
+    # One Adam goes on through the whole sequence.
+    optimizer: Literal["adam"] = "adam"
+    # How many facts share one step.
+    mini_batch: int = bounded(32, ge=1)
+    # The paper's γ: the share of the curvature whose directions are closed. Higher changes the model less, and learns
+    # more slowly.
+    energy: float = bounded(0.8, gt=0, lt=1)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth * 19 // 32, max(depth * 3 // 4, depth * 19 // 32 + 1))  # 19-23 of Llama-3-8B's 32

@@ -42,12 +42,18 @@ DECAYS = {
 
 @dataclass(frozen=True)
 class Settings(NullSpaceSettings, SearchSettings, ContextSettings, LayerSettings):
-    energy: float = bounded(0.7, gt=0, le=1)  # γ: the share of a fact's hidden states that the memory must cover
-    curvature: float = bounded(0.5, ge=0)  # α: how much importance a weak direction gets
-    retention: float = bounded(0.5, ge=0, le=1)  # r: the share of bases closed to the search. 1 is strict projection
-    floor: float = bounded(0.5, ge=0, le=1)  # τ: how far the least important basis is closed
-    decay: Literal["linear", "exponential", "sigmoid"] = "linear"  # the curve from 1 down to the floor
-    diverse_contexts: bool = True  # False samples them as AlphaEdit does
+    # The paper's γ: the share of a fact's hidden states that the memory's bases must cover.
+    energy: float = bounded(0.7, gt=0, le=1)
+    # The paper's α, which says how much importance a weak direction gets.
+    curvature: float = bounded(0.5, ge=0)
+    # The paper's r: the share of the bases that are wholly closed to the search. 1 is strict projection.
+    retention: float = bounded(0.5, ge=0, le=1)
+    # The paper's τ: how far the least important basis is closed.
+    floor: float = bounded(0.5, ge=0, le=1)
+    # The shape of the curve along which the other bases go from wholly closed to `floor`.
+    decay: Literal["linear", "exponential", "sigmoid"] = "linear"
+    # Whether contexts are chosen to differ from each other. If not, they are sampled as in AlphaEdit.
+    diverse_contexts: bool = True
 
 
 class DipEdit(LocateThenEdit[Settings]):

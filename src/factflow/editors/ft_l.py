@@ -13,7 +13,8 @@ from factflow.editors.settings import LayerSettings, TuningSettings, bounded
 
 @dataclass(frozen=True)
 class Settings(TuningSettings, LayerSettings):
-    epsilon: float = bounded(5e-4, gt=0)  # ε: the most that an entry moves in a round
+    # The most that any one weight moves in a round. Rounds add up.
+    epsilon: float = bounded(5e-4, gt=0)
 
 
 class ConstrainedFineTune(AnyModelEditor[Settings]):

@@ -21,7 +21,9 @@ from factflow.models.runners.base import Tap
 
 @dataclass(frozen=True)
 class Settings(ValueSettings, LayerSettings):
-    radius: float | None = bounded(None, gt=0)  # ε, of a new ball. None: from the length of the keys
+    # How near to a new entry's key a prompt must be to get its value. Larger leaks more. By default a tenth of a
+    # typical key's length.
+    radius: float | None = bounded(None, gt=0)
 
 
 class Grace(Editor[Settings]):

@@ -36,15 +36,22 @@ BARE_SHARE = 0.25  # of a fact's key
 
 @dataclass(frozen=True)
 class Settings(ContextSettings, LayerSettings):
-    confidence: float = bounded(0.9, gt=0, lt=1)  # the probability of the whole answer at which a search stops
-    steps: int = bounded(6, ge=1, le=10_000)  # the most that a search takes
-    stride: float = bounded(0.25, gt=0)  # the longest step, as a share of the hidden state's norm
-    # In G, where 1 is the mean eigenvalue of the text's part:
-    damping: float = bounded(0.3, ge=0.001)  # the multiple of I
-    memory_weight: float = bounded(3, ge=0, le=1000)  # the earlier facts' gradients
-    # In M, where a fact's key counts 1, and per unit of the MLP's width:
-    text_weight: float = bounded(0.025, gt=0)  # the keys of ordinary text
-    name_weight: float = bounded(0.1, ge=0)  # the keys at the ends of names
+    # A fact's search stops once its whole answer has this probability, as a geometric mean over the searched contexts.
+    confidence: float = bounded(0.9, gt=0, lt=1)
+    # The most steps of a fact's search.
+    steps: int = bounded(6, ge=1, le=10_000)
+    # The longest step, as a share of the hidden state's length.
+    stride: float = bounded(0.25, gt=0)
+    # How much the search avoids every direction alike: the multiple of I in G, where the text's part has a mean
+    # eigenvalue of 1.
+    damping: float = bounded(0.3, ge=0.001)
+    # How much the search avoids the directions that earlier facts rely on: their part of G, on the same scale.
+    memory_weight: float = bounded(3, ge=0, le=1000)
+    # How much the write spares ordinary text. Times the MLP's width, it is that text's weight in M, where a fact's key
+    # counts 1.
+    text_weight: float = bounded(0.025, gt=0)
+    # How much the write spares other names, on the same scale. Higher leaks less, and writes facts more weakly.
+    name_weight: float = bounded(0.1, ge=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return early_layers(depth)

@@ -25,10 +25,15 @@ from factflow.editors.settings import LayerSettings, ValueSettings, bounded
 
 @dataclass(frozen=True)
 class Settings(ValueSettings, LayerSettings):
-    pooled: float = bounded(0.6, gt=0, le=1)  # the share of a prompt's tokens, from its end, that make its query
-    sharpness: float = bounded(20, gt=0)  # β
-    pull: float = bounded(0.1, ge=0, lt=1)  # α. With 0, it is a search for the nearest key by cosine
-    threshold: float = bounded(0.85, gt=0, lt=1)  # of the cosine. Higher leaks less, and carries over less
+    # The share of a prompt's tokens, counted from its end, whose mean is looked up.
+    pooled: float = bounded(0.6, gt=0, le=1)
+    # The paper's β. The higher it is, the more a query is drawn to its nearest key alone.
+    sharpness: float = bounded(20, gt=0)
+    # The paper's α: how far a query is drawn towards the stored keys. With 0, the nearest key is simply found by
+    # cosine.
+    pull: float = bounded(0.1, ge=0, lt=1)
+    # The cosine from which a key answers. Higher leaks less, and carries over to fewer rewordings.
+    threshold: float = bounded(0.85, gt=0, lt=1)
 
 
 class Horen(Editor[Settings]):

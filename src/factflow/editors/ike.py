@@ -30,8 +30,10 @@ QUERIES = 1024  # retrieved at a time
 @dataclass(frozen=True)
 class Settings(EditorSettings):
     changes_weights = False
-    demonstrations: int = bounded(32, ge=0, le=1000)  # before each query, as far as the context has room
-    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # finds the nearest edit and demonstrations
+    # How many examples go before each query. The farthest give way where the model's context is too short.
+    demonstrations: int = bounded(32, ge=0, le=1000)
+    # The hub id or folder of the sentence encoder that finds the nearest edit and demonstrations.
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
 
     def needs(self) -> list[Need]:
         return [TrainingFacts(), SentenceEncoder(self.encoder)]

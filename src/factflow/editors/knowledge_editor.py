@@ -50,16 +50,30 @@ MARGINS = {
 
 @dataclass(frozen=True)
 class Settings(HypernetworkSettings, TrainedSettings, LayerSettings):
-    learning_rate: float = bounded(3e-4, gt=0)  # of the network
-    edits_per_step: int = bounded(1, ge=1, le=10_000)  # each tried alone
-    others: int = bounded(63, ge=1, le=10_000)  # the inputs on which each edit is constrained
-    paraphrases: bool = False  # whether training also asks for the new answer on a paraphrase
-    start_step: float = bounded(0, ge=0)  # ours, for short training: start as gradient descent at this rate
-    constraint: Literal["kl", "l2"] = "kl"  # on the predictions for those inputs, or on the size of the change
-    margin: float | None = bounded(None, gt=0)  # on the constraint, at first. None: the paper's for the model
-    least_margin: float | None = bounded(None, gt=0)  # to which it is tightened. None: likewise
-    multiplier_learning_rate: float = bounded(0.1, ge=0)  # of μ
-    label_smoothing: float | None = bounded(None, ge=0, le=1)  # of the new answer's loss. None: likewise
+    # The rate at which the editor's network is trained.
+    learning_rate: float = bounded(3e-4, gt=0)
+    # The training facts in one step. Each is tried alone, on the unedited model.
+    edits_per_step: int = bounded(1, ge=1, le=10_000)
+    # How many other training inputs each edit must leave as they are. The paper has 255 on FEVER.
+    others: int = bounded(63, ge=1, le=10_000)
+    # Whether training also asks for the new answer on a paraphrase.
+    paraphrases: bool = False
+    # Not in the paper. The untrained editor is then gradient descent at this rate, and learns in hundreds of steps. Use
+    # a `learning_rate` of about 0.0001 with it.
+    start_step: float = bounded(0, ge=0)
+    # What is kept small: the divergence of the predictions for those other inputs, or the root mean square of the
+    # change.
+    constraint: Literal["kl", "l2"] = "kl"
+    # How large that may be at first. After each validation with a success over 90%, it shrinks by a fifth. The default
+    # is the paper's: 0.001, or for a classifier 0.1 with `kl` and 1e-6 with `l2`.
+    margin: float | None = bounded(None, gt=0)
+    # Where the margin stops shrinking. The default is the paper's: 1e-5 with `kl` and 1e-7 with `l2`, or for a
+    # classifier 0.001 and 1e-9.
+    least_margin: float | None = bounded(None, gt=0)
+    # The rate of the Lagrange multiplier that enforces the margin.
+    multiplier_learning_rate: float = bounded(0.1, ge=0)
+    # In the new answer's loss. The default is the paper's: 0.1, or 0 for a classifier.
+    label_smoothing: float | None = bounded(None, ge=0, le=1)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth)

@@ -37,13 +37,21 @@ QUERY_AND_VALUE = (
 @dataclass(frozen=True)
 class Settings(LayerSettings):
     kinds = EVERY_KIND
-    target_modules: tuple[str, ...] | None = None  # the ends of the adapted maps' names. None: query and value
-    rank: int = bounded(8, ge=1, le=1024)  # r
-    alpha: float = bounded(32, gt=0)  # α
-    dropout: float = bounded(0.1, ge=0, lt=1)  # on the adapter's input, while it is trained
-    learning_rate: float = bounded(5e-3, gt=0)  # Adam's
-    steps: int = bounded(50, ge=1, le=10_000)  # epochs, in the order of the facts
-    mini_batch: int = bounded(1, ge=1)  # facts per step
+    # The ends of the adapted maps' names, as in peft: `[q_proj, mlp.down_proj]`. By default query and value, or the one
+    # map that gives both.
+    target_modules: tuple[str, ...] | None = None
+    # The rank r of each matrix's change.
+    rank: int = bounded(8, ge=1, le=1024)
+    # The change is scaled by `alpha` / `rank`.
+    alpha: float = bounded(32, gt=0)
+    # The share of the adapter's inputs that are dropped while it is trained.
+    dropout: float = bounded(0.1, ge=0, lt=1)
+    # Adam's rate.
+    learning_rate: float = bounded(5e-3, gt=0)
+    # The passes over a round's facts, which are taken in order.
+    steps: int = bounded(50, ge=1, le=10_000)
+    # How many facts share one step.
+    mini_batch: int = bounded(1, ge=1)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth)

@@ -45,14 +45,23 @@ CHUNK_ROWS = 1024  # the network's activations are held for so many at a time
 
 @dataclass(frozen=True)
 class Settings(TrainedSettings, LayerSettings):
-    training_steps: int = bounded(300, ge=0, le=100_000_000)  # of the optimizer
-    edits_per_step: int = bounded(100, ge=1, le=10_000)  # written together. Best as many as a round has
-    validations: int = bounded(10, ge=1, le=10_000)  # evenly spaced. The best state is the one that is kept
-    learning_rate: float = bounded(1e-5, gt=0)  # of the network
-    rank: int = bounded(1920, ge=1, le=100_000)  # of U V
-    step: float = 1e-6  # η at the start
-    mini_batch: int = bounded(32, ge=1)  # facts whose tokens share one mean loss
-    unrelated_weight: float = bounded(1, ge=0)  # of the divergence on unrelated prompts, against 1 for a paraphrase
+    # How long the editor's network is trained. 0 leaves it untrained.
+    training_steps: int = bounded(300, ge=0, le=100_000_000)
+    # The training facts that one step writes together. It is best as large as `batch_size`. The paper has 512 or 1,024.
+    edits_per_step: int = bounded(100, ge=1, le=10_000)
+    # How often the network is tested, at even distances and besides once before the first step. The best state is kept.
+    validations: int = bounded(10, ge=1, le=10_000)
+    # The rate at which the network is trained.
+    learning_rate: float = bounded(1e-5, gt=0)
+    # The inner size of the network's two blocks.
+    rank: int = bounded(1920, ge=1, le=100_000)
+    # The size η of an edit when training starts. A short training should start where edits take already, which on GPT-2
+    # is near 0.001.
+    step: float = 1e-6
+    # How many facts' tokens share one mean loss.
+    mini_batch: int = bounded(32, ge=1)
+    # How much training cares to keep unrelated prompts as they are, where the new answers count 1.
+    unrelated_weight: float = bounded(1, ge=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(max(depth - 6, depth // 2), depth)

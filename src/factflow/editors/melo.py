@@ -32,14 +32,23 @@ HALVING_STEPS = 20
 @dataclass(frozen=True)
 class Settings(LayerSettings):
     changes_weights = False
-    key_layer: int | None = bounded(None, ge=0)  # the block whose map gives the key. None: the one before `layers`
-    matrix: Matrix = "up"  # the map that is adapted, and whose output is the key
-    radius: float | None = bounded(None, gt=0)  # ε, of a new cluster. None: from the length of the keys
-    rank: int = bounded(2, ge=1, le=1024)  # of a LoRA block
-    facts_per_block: int = bounded(4, ge=1)  # in the order of the round
-    gain: float = bounded(350, gt=0)  # M: the reference code scales by its number of blocks. Ours has no limit
-    steps: int = bounded(50, ge=1, le=10_000)  # of training a block
-    learning_rate: float = bounded(1e-3, gt=0)  # Adam's, halved every 20 steps
+    # The block whose map gives the key by which a prompt is looked up. By default the one before `layers`.
+    key_layer: int | None = bounded(None, ge=0)
+    # The MLP's map that is adapted, and whose output is the key.
+    matrix: Matrix = "up"
+    # How near to a new cluster's key a prompt must be to get its LoRA block. By default a tenth of a typical key's
+    # length.
+    radius: float | None = bounded(None, gt=0)
+    # The rank of a LoRA block.
+    rank: int = bounded(2, ge=1, le=1024)
+    # How many facts, in the round's order, share a LoRA block.
+    facts_per_block: int = bounded(4, ge=1)
+    # The scale of a block's output. In the reference code it is the number of blocks, on which we set no limit.
+    gain: float = bounded(350, gt=0)
+    # The steps of training for each block.
+    steps: int = bounded(50, ge=1, le=10_000)
+    # Adam's rate, which is halved every 20 steps.
+    learning_rate: float = bounded(1e-3, gt=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(depth * 3 // 4, min(depth * 3 // 4 + 2, depth))

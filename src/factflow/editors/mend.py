@@ -38,12 +38,18 @@ FIRST_BATCHES = 10  # set the statistics before the first step
 
 @dataclass(frozen=True)
 class Settings(HypernetworkSettings, TrainedSettings, LayerSettings):
-    matrices: Literal["block", "mlp", "mlp_output"] = "mlp"  # those of `layers` that are edited
-    learning_rate: float = bounded(1e-6, gt=0)  # of the network
-    rank: int = bounded(1920, ge=1, le=100_000)  # of U V
-    step: float = 1e-4  # η at the start
-    step_learning_rate: float = bounded(1e-4, ge=0)  # of η
-    edit_weight: float = bounded(0.1, gt=0)  # against 1 for the divergence on an unrelated prompt
+    # Which matrices of `layers` are edited: those of attention and the MLP, the MLP's, or only the MLP's output matrix.
+    matrices: Literal["block", "mlp", "mlp_output"] = "mlp"
+    # The rate at which the editor's network is trained.
+    learning_rate: float = bounded(1e-6, gt=0)
+    # The inner size of the network's two blocks.
+    rank: int = bounded(1920, ge=1, le=100_000)
+    # The size η of an edit when training starts. It has to end up negative, so a short training should start it so.
+    step: float = 1e-4
+    # The rate at which η is trained.
+    step_learning_rate: float = bounded(1e-4, ge=0)
+    # How much training cares for the new answer, where keeping an unrelated prompt as it is counts 1.
+    edit_weight: float = bounded(0.1, gt=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return range(max(depth - 3, 0), depth)

@@ -38,10 +38,16 @@ NOISE = 1e-4  # a direction that is this much shorter than the longest comes fro
 
 @dataclass(frozen=True)
 class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
-    edit_weight: float = bounded(50, ge=0)  # λ₁, of δ's mean absolute cosine with U in the last edited layer
-    text_weight: float = bounded(50, ge=0)  # λ₂, likewise with G
-    text_directions: float = bounded(1, ge=0)  # γ: how many join G for each edit
-    strict: bool = False  # True is O-Edit+, which has room for about d / (1 + γ) edits
+    # The paper's λ₁: what the search is charged for δ's mean absolute cosine with earlier changes, in the last edited
+    # layer.
+    edit_weight: float = bounded(50, ge=0)
+    # The paper's λ₂: the same charge for the directions of the gradient on ordinary text.
+    text_weight: float = bounded(50, ge=0)
+    # The paper's γ: how many more of those directions count with each edit.
+    text_directions: float = bounded(1, ge=0)
+    # Whether both sets of directions are also taken out of each layer's change, as in O-Edit+. With a hidden size d,
+    # that stops with an error after about d / (1 + γ) edits, when no direction is left.
+    strict: bool = False
 
     @property
     def guarded_layers(self) -> Sequence[int]:

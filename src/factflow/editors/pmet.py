@@ -25,8 +25,10 @@ SETTLED_DRIFT = 0.01
 
 @dataclass(frozen=True)
 class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
-    steps: int = bounded(25, ge=1, le=10_000)  # the last one only looks
-    clamp: float = bounded(1.0, gt=0)  # the most that each vector may be, as a share of the output that it joins
+    # The most steps of the search for its two vectors. The last one only measures the loss.
+    steps: int = bounded(25, ge=1, le=10_000)
+    # The longest that each vector may be, as a share of the length of the output that it is added to.
+    clamp: float = bounded(1.0, gt=0)
 
 
 class Pmet(LocateThenEdit[Settings]):

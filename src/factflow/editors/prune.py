@@ -24,7 +24,9 @@ from factflow.models.shape import Shape
 
 @dataclass(frozen=True)
 class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
-    doubling: bool = False  # W0 + D + D', as in AlphaEdit's script, where the authors' code has W0 + D'
+    # Whether the restrained change is added on top of the unrestrained one, as in AlphaEdit's script. The authors' code
+    # does not.
+    doubling: bool = False
 
     def held_bytes(self, shape: Shape) -> int:
         return super().held_bytes(shape) + 2 * len(self.edited_layers) * shape.matrix_bytes

@@ -18,7 +18,8 @@ from factflow.models.shape import Shape
 
 @dataclass(frozen=True)
 class Settings(CovarianceSettings, SearchSettings, ContextSettings, LayerSettings):
-    keep: float = bounded(0.4, gt=0, le=1)  # the share of each matrix's entries that a round changes
+    # The share of each matrix's entries that a round changes.
+    keep: float = bounded(0.4, gt=0, le=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

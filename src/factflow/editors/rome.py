@@ -40,10 +40,17 @@ from factflow.models.runners.base import FactRows
 @dataclass(frozen=True)
 class Settings(SearchSettings, ContextSettings, LayerSettings):
     one_layer = True
-    prefixes: int = bounded(20, ge=0, le=50)  # half of them short
-    clamp: float = bounded(4.0, gt=0)  # as a share of the norm of the MLP's output
-    covariance: bool = True  # False: u = k, as in EasyEdit, which needs no statistics
-    two_keys: bool = False  # True: the original code's form
+    # How many contexts the model writes, besides the bare one, if `contexts` is not given. Half have five tokens, and
+    # half ten.
+    prefixes: int = bounded(20, ge=0, le=50)
+    # The longest that δ may be, as a share of the length of the MLP's output.
+    clamp: float = bounded(4.0, gt=0)
+    # Whether the write spares ordinary text. If not, it goes along the key itself, as in EasyEdit, and needs no
+    # statistics.
+    covariance: bool = True
+    # Whether to divide by the product of two different keys, as the original code does. Use it only to match published
+    # rows.
+    two_keys: bool = False
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         layers = early_layers(depth)

@@ -35,10 +35,15 @@ IN_SCOPE_WITHIN = math.log(2)  # the squared distance at which s is one half
 @dataclass(frozen=True)
 class Settings(TrainedSettings):
     changes_weights = False
-    small_model: str | None = None  # a decoder with the base model's vocabulary
-    encoder: str = "distilbert/distilbert-base-cased"  # is trained to say which prompts are in an edit's scope
-    learning_rate: float = bounded(1e-5, gt=0)  # of both
-    edit_weight: float = bounded(0.1, gt=0)  # of the small model's loss, against 1 for the scope's
+    # The decoder that answers for edited facts. It needs the base model's vocabulary. Its blocks are trained, and its
+    # embeddings are not.
+    small_model: str | None = None
+    # The model that is trained to say which prompts an edit is about. It sees prompts only.
+    encoder: str = "distilbert/distilbert-base-cased"
+    # The rate at which both are trained.
+    learning_rate: float = bounded(1e-5, gt=0)
+    # How much training cares for the small model's answers, where telling prompts apart counts 1.
+    edit_weight: float = bounded(0.1, gt=0)
 
     def fitted(self, shape: Shape) -> Self:
         if not self.small_model:

@@ -102,7 +102,8 @@ class EditorSettings:
 @dataclass(frozen=True)
 class LayerSettings(EditorSettings):
     one_layer: ClassVar[bool] = False
-    layers: tuple[int, ...] | None = None  # the blocks to edit, counted from 0. None: from the model's depth
+    # The blocks to edit, counted from 0. By default they follow from the model's depth.
+    layers: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -138,8 +139,11 @@ def early_layers(depth: int) -> Sequence[int]:
 class ContextSettings(EditorSettings):
     """Texts that go in front of a prompt, so that an edit does not depend on what precedes it."""
 
-    contexts: tuple[str, ...] | None = None  # templates with {} for the prompt, the bare one first. None: sampled
-    prefixes: int = bounded(5, ge=0, le=50)  # how many to sample, besides the bare one
+    # Texts to put a prompt in, each with `{}` in the prompt's place, and the bare `{}` first. By default the model
+    # writes them.
+    contexts: tuple[str, ...] | None = None
+    # How many contexts of ten tokens the model writes, besides the bare one, if `contexts` is not given.
+    prefixes: int = bounded(5, ge=0, le=50)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -156,12 +160,18 @@ class ContextSettings(EditorSettings):
 class SearchSettings(EditorSettings):
     """Adam's search for the vector δ that gives the new answer, as in ROME and the methods that follow it."""
 
-    steps: int = bounded(20, ge=1, le=10_000)  # the last one only looks
-    learning_rate: float | None = bounded(None, gt=0)  # None: from the size of the hidden states
-    clamp: float = bounded(0.75, gt=0)  # the most that ‖δ‖ may be, as a share of the hidden state's norm ‖h‖
-    kl_factor: float = bounded(0.0625, ge=0)  # the weight of keeping the prediction after the subject alone
-    weight_decay: float = bounded(0.5, ge=0)  # the weight of ‖δ‖ / ‖h‖²
-    stop_loss: float = bounded(0.05, ge=0)  # a fact's search ends when its whole loss is below this
+    # The most steps of the search for δ, the vector that gives the new answer. The last one only measures the loss.
+    steps: int = bounded(20, ge=1, le=10_000)
+    # Adam's rate in that search. By default it follows from the size of the hidden states.
+    learning_rate: float | None = bounded(None, gt=0)
+    # The longest that δ may be, as a share of the hidden state's length. Raise it if edits do not take.
+    clamp: float = bounded(0.75, gt=0)
+    # How much the search cares to keep what the model predicts after the subject alone.
+    kl_factor: float = bounded(0.0625, ge=0)
+    # How much the search cares to keep δ short: the weight of ‖δ‖ / ‖h‖², where h is the hidden state.
+    weight_decay: float = bounded(0.5, ge=0)
+    # A fact's search ends once its whole loss is below this.
+    stop_loss: float = bounded(0.05, ge=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return early_layers(depth)
@@ -174,8 +184,11 @@ class SearchSettings(EditorSettings):
 class CovarianceSettings(EditorSettings):
     """MEMIT's write, which keeps the outputs for ordinary text as a soft constraint."""
 
-    covariance_weight: float | None = bounded(None, gt=0)  # λ: higher keeps more. None: d_in, near the published ones
-    protect: bool = False  # whether later rounds spare the keys of earlier ones
+    # The paper's λ. Higher changes ordinary text less, and writes facts more weakly. By default it is the MLP's width.
+    covariance_weight: float | None = bounded(None, gt=0)
+    # Whether later rounds leave the facts of earlier ones in place, as AlphaEdit's `MEMIT_seq` does. RECT and AnyEdit
+    # refuse it.
+    protect: bool = False
 
     def needs(self) -> list[Need]:
         return [Covariance(layer) for layer in self.edited_layers]
@@ -185,8 +198,11 @@ class CovarianceSettings(EditorSettings):
 class NullSpaceSettings(EditorSettings):
     """AlphaEdit's write, which uses only the directions that ordinary text leaves free."""
 
-    threshold: float | None = bounded(None, gt=0)  # eigenvalues below this count as free. None: chosen for each layer
-    ridge: float | None = bounded(None, gt=0)  # higher makes smaller changes. None: likewise
+    # A direction counts as free to write in if its eigenvalue in the covariance is below this. By default each layer
+    # gets its own.
+    threshold: float | None = bounded(None, gt=0)
+    # Higher makes smaller changes, which take less well. By default each layer gets its own.
+    ridge: float | None = bounded(None, gt=0)
 
     def needs(self) -> list[Need]:
         return [NullSpace(layer, self.threshold) for layer in self.edited_layers]
@@ -198,14 +214,25 @@ class TuningSettings(EditorSettings):
 
     kinds: ClassVar[tuple[str, ...]] = EVERY_KIND
     trains_biases: ClassVar[bool] = True  # with `trains: mlp_output`
-    trains: Literal["mlp_output", "block", "all_blocks"] = "mlp_output"  # the first two, in `layers`
-    loss: Literal["each_position", "last_position"] = "each_position"  # where an answer's tokens are read
-    optimizer: Literal["adam", "rmsprop"] = "adam"  # a fresh one for each round
-    learning_rate: float = bounded(5e-4, gt=0)  # the optimizer's
-    steps: int = bounded(25, ge=1, le=10_000)  # epochs
-    mini_batch: int = bounded(100, ge=1)  # facts per step
-    until: Literal["low_loss", "correct"] = "low_loss"  # learnt means below `stop_loss`, or every token on top
-    stop_loss: float = bounded(0.01, ge=0)  # of the mean over a mini-batch, or an epoch
+    # What is trained: the MLP's output map in `layers`, every attention and MLP matrix in those blocks, or those of all
+    # blocks.
+    trains: Literal["mlp_output", "block", "all_blocks"] = "mlp_output"
+    # `each_position` is teacher forcing. `last_position` reads every token of the answer at the prompt's end. That is
+    # wrong for answers of several tokens, but the published FT and FT-L rows used it.
+    loss: Literal["each_position", "last_position"] = "each_position"
+    # Each round starts a fresh one.
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    # The optimizer's rate.
+    learning_rate: float = bounded(5e-4, gt=0)
+    # The most passes over a round's facts.
+    steps: int = bounded(25, ge=1, le=10_000)
+    # How many facts share one step.
+    mini_batch: int = bounded(100, ge=1)
+    # When facts count as learnt: once their mean loss is below `stop_loss`, or once every token of the answers is the
+    # top one.
+    until: Literal["low_loss", "correct"] = "low_loss"
+    # The mean loss, over a mini-batch or a whole pass, below which facts count as learnt.
+    stop_loss: float = bounded(0.01, ge=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return [depth * 2 // 3]
@@ -227,19 +254,26 @@ class ValueSettings(EditorSettings):
 
     changes_weights = False
     one_layer = True
-    matrix: Matrix = "down"  # its input gives the keys, and the values act on its output
-    steps: int = bounded(50, ge=1, le=10_000)  # of training a value
-    learning_rate: float = bounded(1.0, gt=0)  # Adam's
+    # The MLP's map whose input is looked up, and on whose output a stored value acts.
+    matrix: Matrix = "down"
+    # The steps of training for each value.
+    steps: int = bounded(50, ge=1, le=10_000)
+    # Adam's rate for the values.
+    learning_rate: float = bounded(1.0, gt=0)
 
 
 @dataclass(frozen=True)
 class TrainedSettings(EditorSettings):
     """For an editor with a network of its own."""
 
-    training_steps: int = bounded(10_000, ge=0, le=100_000_000)  # of the optimizer
-    edits_per_step: int = bounded(10, ge=1, le=10_000)  # each tried alone
-    validations: int = bounded(50, ge=1, le=10_000)  # evenly spaced. The best state is the one that is kept
-    validation_facts: int = bounded(200, ge=2)  # or a fifth of the training facts, if that is fewer
+    # How long the editor's network is trained. Warm-up, decay and validations scale with it, and 0 leaves it untrained.
+    training_steps: int = bounded(10_000, ge=0, le=100_000_000)
+    # The training facts in one step. Each is tried alone, on the unedited model.
+    edits_per_step: int = bounded(10, ge=1, le=10_000)
+    # How often the network is tested, at even distances and besides once before the first step. The best state is kept.
+    validations: int = bounded(50, ge=1, le=10_000)
+    # How many facts are held out for those tests, by subject. They are at most a fifth of the training facts.
+    validation_facts: int = bounded(200, ge=2)
 
     def parts(self) -> list[Need]:
         """What the network is built from."""
@@ -265,8 +299,10 @@ class HypernetworkSettings(EditorSettings):
     """A trained network turns a fact's gradient into the change that writes it. Goes before `TrainedSettings`."""
 
     kinds = EVERY_KIND
-    matrices: Literal["block", "mlp", "mlp_output"] = "block"  # those of `layers` that are edited
-    loops: int = bounded(1, ge=1, le=100)  # the most times that a fact is written, until it holds
+    # Which matrices of `layers` are edited: those of attention and the MLP, the MLP's, or only the MLP's output matrix.
+    matrices: Literal["block", "mlp", "mlp_output"] = "block"
+    # The most times that a fact is written, from a new gradient each time, until it holds. De Cao's `+loop` is 5.
+    loops: int = bounded(1, ge=1, le=100)
 
     def in_training(self) -> Self:
         return replace(self, loops=1)

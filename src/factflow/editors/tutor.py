@@ -43,15 +43,24 @@ MOST_TEXT = 2**15  # tokens
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
-    steps: int = bounded(30, ge=1, le=10_000)  # of each round, besides those for its facts
-    steps_per_fact: float = bounded(4, ge=0, le=1000)  # more makes fewer leaks, and takes longer
-    views: int = bounded(14, ge=1, le=1000)  # in each step
-    near_misses: float = bounded(1.2, ge=0, le=20)  # for each view
-    samples: int = bounded(12, ge=0, le=1000)  # tries of the model at rewordings, at other questions and at names
-    learning_rate: float = bounded(0.0013, gt=0)  # a step's change to a block's output, as a share of its norm
-    near_miss_weight: float = bounded(0.8, ge=0)  # against 1 for a view. Higher leaks less, and carries over less
-    contrast_weight: float = bounded(2, ge=0)  # likewise, of a view's lead over its twin with another name
-    anchor_weight: float = bounded(7, ge=0)  # likewise, of an everyday prompt or a passage of text
+    # The steps that each round takes, besides those for its facts. With the defaults, 30 facts take 30 + 4 × 30.
+    steps: int = bounded(30, ge=1, le=10_000)
+    # More steps make fewer leaks, and take longer.
+    steps_per_fact: float = bounded(4, ge=0, le=1000)
+    # How many ways of asking a fact are trained in each step.
+    views: int = bounded(14, ge=1, le=1000)
+    # How many similar prompts are held in place for each of those.
+    near_misses: float = bounded(1.2, ge=0, le=20)
+    # How often the model tries to reword a fact, to ask other questions about it, and to replace each of its names.
+    samples: int = bounded(12, ge=0, le=1000)
+    # How far a step moves a block's output on ordinary text, as a share of that output's length.
+    learning_rate: float = bounded(0.0013, gt=0)
+    # The weight of a near miss, where a view counts 1. Higher leaks less, and carries over to fewer rewordings.
+    near_miss_weight: float = bounded(0.8, ge=0)
+    # The weight of making the answer likelier in a view than in its twin, which has another name.
+    contrast_weight: float = bounded(2, ge=0)
+    # The weight of keeping an everyday prompt or a passage of text as it was.
+    anchor_weight: float = bounded(7, ge=0)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         """A change to the first few raises perplexity most."""

@@ -26,11 +26,14 @@ from factflow.models.shape import Shape
 
 @dataclass(frozen=True)
 class Settings(LayerSettings):
-    # `layers` are those whose MLP's output matrix is edited.
-    gate_layers: tuple[int, ...] = ()  # those whose MLP's gate is
-    up_layers: tuple[int, ...] = ()  # those whose MLP's input matrix is
-    learning_rate: float = bounded(1e-6, gt=0)  # η, as published for models of 7B
-    mini_batch: int = bounded(10, ge=1)  # facts whose tokens share one mean loss
+    # The blocks whose MLP's gate is edited. `layers` are those whose MLP's output matrix is.
+    gate_layers: tuple[int, ...] = ()
+    # The blocks whose MLP's input matrix is edited.
+    up_layers: tuple[int, ...] = ()
+    # The size η of an edit. The default is as published for models of 7B, and GPT-2 needs hundreds of times that.
+    learning_rate: float = bounded(1e-6, gt=0)
+    # How many facts' tokens share one mean loss.
+    mini_batch: int = bounded(10, ge=1)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         first = depth * 2 // 3

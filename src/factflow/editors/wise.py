@@ -32,20 +32,34 @@ LONG_PROMPT = 100  # tokens. Past this a mean would drown the few that matter, s
 class Settings(ContextSettings, LayerSettings):
     changes_weights = False
     one_layer = True
-    prefixes: int = bounded(10, ge=0, le=50)  # how many contexts to sample, besides the bare one
-    matrix: Matrix = "down"  # the one that is copied
-    steps: int = bounded(70, ge=1, le=10_000)  # for each fact
-    learning_rate: float = bounded(1.0, gt=0)  # of plain gradient descent
-    stop_loss: float = bounded(0.01, ge=0)  # a fact's training ends below this
-    mask: float = bounded(0.2, gt=0, le=1)  # the share of a copy's entries that are trained
-    clip: float = bounded(1.0, gt=0)  # the most that an entry moves
-    alpha: float = bounded(5, ge=0)  # the most that ordinary text should score
-    beta: float = bounded(20, ge=0)  # the least that a fact should
-    gamma: float = bounded(10, ge=0)  # the least gap between them
-    threshold: float = bounded(0.88, gt=0)  # for taking a copy, as a share of the lowest score of its facts
-    store_every: int = bounded(500, ge=1)  # facts, after which a copy is put aside
-    merge_every: int = bounded(1000, ge=1)  # facts, after which those copies are merged
-    density: float = bounded(0.53, gt=0, le=1)  # the share of entries that merging keeps
+    # How many contexts of ten tokens the model writes, besides the bare one, if `contexts` is not given.
+    prefixes: int = bounded(10, ge=0, le=50)
+    # The MLP's matrix that is copied.
+    matrix: Matrix = "down"
+    # The most steps of training for each fact.
+    steps: int = bounded(70, ge=1, le=10_000)
+    # The rate of plain gradient descent.
+    learning_rate: float = bounded(1.0, gt=0)
+    # A fact's training ends once its loss is below this.
+    stop_loss: float = bounded(0.01, ge=0)
+    # The share of a copy's entries that are trained.
+    mask: float = bounded(0.2, gt=0, le=1)
+    # The most that any one entry moves.
+    clip: float = bounded(1.0, gt=0)
+    # The highest score that ordinary text should have. A text's score says how much the copy changes the output for it.
+    alpha: float = bounded(5, ge=0)
+    # The lowest score that a fact should have.
+    beta: float = bounded(20, ge=0)
+    # The least gap between those two scores.
+    gamma: float = bounded(10, ge=0)
+    # A prompt is sent to a copy if it scores this share of the lowest score among the copy's facts.
+    threshold: float = bounded(0.88, gt=0)
+    # After so many facts, a copy is put aside and a new one begun.
+    store_every: int = bounded(500, ge=1)
+    # After so many facts, the copies that were put aside are merged by TIES.
+    merge_every: int = bounded(1000, ge=1)
+    # The share of each copy's entries that merging keeps.
+    density: float = bounded(0.53, gt=0, le=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -64,7 +64,9 @@ class Section(BaseModel):
 
 
 class Translator(Section):
+    # The hub id or folder of an encoder-decoder.
     model: Name
+    # An instruction to put before each text, for a model that needs one.
     prefix: str = ""
 
     @classmethod
@@ -80,21 +82,45 @@ def _check_template(template: str) -> str:
 
 
 class DatasetEntry(Section):
+    # Its name in the results, by default that of its file. With no `path`, it must be `counterfact` (MEMIT's
+    # `multi_counterfact.json`) or `zsre` (`zsre_mend_eval.json`), which are downloaded.
     name: Name
+    # A file or URL, gzipped or not: your own table, a benchmark's JSON or CSV, or a task's JSON Lines.
     path: Name | None = None
+    # How to read the file. By default its first record or its header decides.
     format: Annotated[str, AfterValidator(lambda name: check_name("format", name, [*BENCHMARKS, TABLE]))] | None = None
+    # How many records to pass over at the start. They are counted before `relations` filters them.
     skip: NonNegativeInt = 0
+    # For CounterFact, the ids of the relations to keep, such as `[P103, P364]`.
     relations: Annotated[list[str], Field(min_length=1)] | None = None
+    # Keep only the first so many facts.
     first: PositiveInt | None = None
+    # Keep one fact in so many, to sample a file that is sorted. `first` counts those that are kept.
     every: PositiveInt | None = None
+    # For zsRE, `answers` writes the first true answer, as the MEMIT, AlphaEdit and DipEdit papers do. `alt` writes the
+    # counterfactual, and leaves out records that have none. The default is `answers`, unless the file has none or has
+    # added portability probes. For any file, `alternative` reads it as one of De Cao's tasks.
     target: Literal["answers", "alt", "alternative"] | None = None
+    # Text to put after the edit prompt and its paraphrases, in editing and evaluation alike, such as `The answer is`.
     prompt_suffix: Annotated[str, Field(pattern=r"\S")] | None = None
+    # Keep only the first so many of each fact's prompts for `text`, to make that quicker. CounterFact has ten.
     generation_prompts: PositiveInt | None = None
+    # Keep only the first so many of each fact's neighbours. That makes `recall` quicker, and specificity's interval
+    # wider.
     neighbors: PositiveInt | None = None
+    # For CounterFact's consistency, a folder or URL with ROME's `attribute_snippets.json` (up to 2 billion characters),
+    # `tfidf_vocab.json` and `idf.npy`, such as `https://memit.baulab.info/data/dsets`. They are read once, while
+    # planning.
     references: Name | None = None
+    # The text that `short_answers`, `long_answers` and `wild` put a question in, with `{}` in the question's place.
     question_template: Annotated[str, AfterValidator(_check_template)] | None = None
+    # The most tokens of a reply in `short_answers` and `long_answers`, unless its answer has more. By default it is the
+    # benchmark's own limit, or else 16 more than the answer has.
     reply_tokens: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    # The sentence encoder for the `similarity` of `long_answers`. UnKEBench and EditEverything have
+    # `sentence-transformers/all-MiniLM-L6-v2` by default, and other data none.
     encoder: Name | None = None
+    # For a task, the models that paraphrase a record by translating it there and back.
     back_translation: Annotated[list[Translator], Field(min_length=2, max_length=10)] | None = None
 
     @classmethod
@@ -113,25 +139,38 @@ class DatasetEntry(Section):
 
 
 class TrainingEntry(DatasetEntry):
+    # Use only the first so many facts.
     edits: PositiveInt | None = None
 
 
 class FineTuning(Section):
+    # The data set to train on.
     train: TrainingEntry
+    # The steps of AdamW.
     training_steps: Annotated[int, Field(ge=1, le=100_000_000)] = 1000
+    # AdamW's rate.
     learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3e-5
+    # How many records share one step.
     mini_batch: PositiveInt = 32
+    # How often the model is tested. Its most accurate state is kept.
     validations: Annotated[int, Field(ge=1, le=10_000)] = 10
+    # How many records are held out for those tests.
     validation_facts: Annotated[int, Field(ge=2)] = 500
+    # Decides all that this training draws.
     seed: Seed = 0
 
 
 class EditorEntry(Section):
+    # The method, such as `memit`. Its settings stand beside this key.
     name: Annotated[str, AfterValidator(lambda name: check_name("editor", name, installed_editors()))]
+    # Its name in the results, by default `name`. Two entries of one method need different labels.
     label: Name | None = None
+    # Lists of values by setting, as in `{floor: [0.3, 0.7]}`. Each combination, of at most 1,000, is a run with a label
+    # like `dipedit floor=0.3`.
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    # The data set that a trained editor learns from, or that IKE takes its demonstrations from.
     train: TrainingEntry | None = None
-    settings: dict[str, Any]  # every other key of the entry
+    settings: dict[str, Any]
 
     @classmethod
     def spelt_out(cls, given: Any) -> Any:
@@ -164,12 +203,16 @@ class EditorEntry(Section):
 
 
 class HeldOut(Section):
+    # `wikipedia`, the path of a text file, or `self` for text that the model writes.
     corpus: Name
+    # How much of it to measure perplexity on.
     tokens: Annotated[int, Field(ge=2, le=1_000_000_000)] = 8192
 
 
 class TaskEntry(Section):
+    # The task.
     name: Annotated[str, AfterValidator(lambda name: check_name("task", name, TASKS))]
+    # A JSON Lines or Parquet file with its questions. By default they come from the Hugging Face hub.
     path: Name | None = None
 
     @classmethod
@@ -178,7 +221,9 @@ class TaskEntry(Section):
 
 
 class Abilities(Section):
+    # Names, or entries with a `name` and a `path`. By default all six.
     tasks: Annotated[list[TaskEntry], Field(min_length=1)] = [TaskEntry(name=name) for name in TASKS]
+    # How many questions of each task are asked, as a seeded sample.
     items: PositiveInt = 200
 
     @model_validator(mode="after")
@@ -188,8 +233,11 @@ class Abilities(Section):
 
 
 class Statistics(Section):
+    # `wikipedia`, the path of a text file, or `self` for text that the model writes.
     corpus: Name = "wikipedia"
+    # How much of it to use. Give several times the width of the model's MLP.
     tokens: Annotated[int, Field(ge=1, le=1_000_000_000)] = 100_000
+    # The text is read in pieces of so many tokens.
     window: Annotated[int, Field(ge=2, le=8192)] = 256
 
     @classmethod
@@ -199,24 +247,47 @@ class Statistics(Section):
 
 
 class Experiment(Section):
+    # Running another definition under the same name replaces it in the leaderboard, once its runs have finished.
     name: Name
+    # Hugging Face ids or local folders, with safetensors weights. No remote code is run. A results folder keeps to the
+    # hub revision that it first saw. Delete its `sources.json` to look again.
     models: Annotated[list[Name], Field(min_length=1)]
+    # The facts to edit. Each is a known name, a path, or an entry with the keys of a data set.
     datasets: Annotated[list[DatasetEntry], Field(min_length=1)]
+    # Trains each model for a task before it is edited.
     fine_tune: FineTuning | None = None
+    # Names, or entries with a `name` and settings. The unedited model is always measured too.
     editors: list[EditorEntry]
+    # How many facts to edit, in the file's order. By default all.
     edits: PositiveInt | None = None
+    # How many facts are written together, in one round.
     batch_size: PositiveInt = 100
+    # The numbers of edits after which every fact so far is tested. Each is a multiple of `batch_size`, or the end. By
+    # default only the end.
     evaluate_at: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    # With `sequential` the edits add up. With `independent` each fact is edited alone on the unedited model, tested and
+    # undone, and `batch_size` has no effect.
     protocol: Literal["sequential", "independent"] = "sequential"
+    # What to measure at each evaluation point.
     evaluations: list[Annotated[str, AfterValidator(lambda name: check_name("evaluation", name, EVALUATIONS))]] = [
         "recall",
         "perplexity",
     ]
+    # The ordinary text that editors try to leave as it is.
     statistics: Statistics = Statistics()
+    # The text for perplexity. By default it is the next 8,192 tokens of the statistics' corpus.
     held_out: HeldOut | None = None
+    # The tasks of the evaluation `abilities`.
     abilities: Abilities = Abilities()
+    # `chat` puts every prompt, in editing and evaluation alike, as a user's turn in the model's chat template, and the
+    # answer opens the reply. Thinking is turned off, or left empty if the template always opens a thought. A template
+    # that writes the date gets 1 January 2025.
     prompt_format: Literal["plain", "chat"] = "plain"
+    # With `prompt_format: chat`, the system prompt for every prompt, of up to 100,000 characters. By default the
+    # template's own.
     system_prompt: Annotated[str, Field(min_length=1, max_length=MOST_SYSTEM_CHARACTERS)] | None = None
+    # Each seed is a run. It decides all that an editor draws: contexts, starting values, masks, shuffles and its
+    # training.
     seeds: Annotated[list[Seed], Field(min_length=1)] = [0]
 
     @model_validator(mode="after")
@@ -263,15 +334,27 @@ class Experiment(Section):
 class ClusterGpu(Section):
     """The cards of a cluster's nodes, which cannot be seen from where a run is planned."""
 
-    type: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.]+$")] | None = None  # all that Slurm's plugin lets through
+    # The cards' name in Slurm, such as `a100`.
+    type: Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.]+$")] | None = None
+    # The memory of each card.
     memory_gb: Annotated[float, Field(ge=1, le=1000)] | None = None
 
 
 class Config(Section):
+    # The folder for artifacts and the database. `--results` and `FACTFLOW_RESULTS` override it. It must be new, empty
+    # or factflow's own, and its name cannot hold braces or control codes.
     results: Name = DEFAULT_RESULTS
+    # `auto` is CUDA where there is a GPU. Apple's MPS is not supported, so a Mac uses its CPU.
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    # The cards of a cluster, such as `{type: a100, memory_gb: 40}`. Jobs are then planned for these, and not for this
+    # machine's.
     cluster_gpu: ClusterGpu | None = None
+    # `mixed` runs the matrix products of searching, of training and of Holdfast's keys in bfloat16 where the hardware
+    # has it. It is `float32` elsewhere, and for a model whose gradients bfloat16 would spoil, such as Pythia-160M.
+    # `runs.used_bfloat16` says which. Evaluation always uses the checkpoint's own type, with the output head in
+    # float32.
     precision: Literal["mixed", "float32"] = "mixed"
+    # Each runs every one of its models, data sets, editors and seeds with every other.
     experiments: Annotated[list[Experiment], Field(min_length=1)]
 
     @model_validator(mode="after")

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import is_dataclass
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from factflow.data.recognition import TABLE
 from factflow.editors.catalogue import installed_editors
 from factflow.editors.settings import TrainedSettings
 from factflow.evaluation.catalogue import EVALUATIONS
-from factflow.pipeline.config import Config
+from factflow.pipeline.config import Config, Section
 from factflow.pipeline.editor_settings import settings_class
 
 SCHEMA_FILE = Path("config.schema.json")
@@ -46,7 +47,10 @@ class _ForSections(_ForSettings):
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
     def model_schema(self, schema: Any) -> Schema:
-        return super().model_schema(schema) | {"additionalProperties": False}
+        found: Schema = super().model_schema(schema) | {"additionalProperties": False}
+        for key, comment in _comments(schema["cls"]).items():
+            found["properties"][key]["description"] = comment
+        return found
 
 
 def schema_text() -> str:
@@ -61,11 +65,11 @@ def config_schema() -> Schema:
 
     # What validators check, and what `spelt_out` expands, pydantic cannot see.
     sections["Experiment"]["properties"]["evaluations"]["items"] = _one_of(EVALUATIONS)
-    sections["TaskEntry"]["properties"]["name"] = _one_of(TASKS)
+    sections["TaskEntry"]["properties"]["name"] |= _one_of(TASKS)
     for name in ("DatasetEntry", "TrainingEntry"):
         entry = sections[name]
         del entry["required"]
-        entry["properties"]["format"] = _one_of([*BENCHMARKS, TABLE, None])
+        entry["properties"]["format"] |= _one_of([*BENCHMARKS, TABLE, None])
         entry["if"] = {"required": ["path"], "properties": {"path": {"not": {"type": "null"}}}}
         entry["else"] = {"required": ["name"], "properties": {"name": _one_of(FILES)}}
     _add_editors(sections)
@@ -91,7 +95,7 @@ def _add_editors(sections: Schema) -> None:
     """An entry's settings stand beside its own keys, and its `name` says which there are."""
     entry = sections["EditorEntry"]
     del entry["properties"]["settings"], entry["additionalProperties"]
-    entry["properties"]["name"] = _one_of(installed_editors())
+    entry["properties"]["name"] |= _one_of(installed_editors())
     entry |= {"required": ["name"], "allOf": []}
     for name in installed_editors():
         try:
@@ -122,16 +126,17 @@ def _editor(kind: type, place: str, own_keys: Iterable[str]) -> Schema:
 
 
 def _comments(kind: type) -> dict[str, str]:
-    """By setting, the comment beside it. Read from the files, since importing an editor would import torch."""
+    """By field, the comment above it or beside it. Read from the files, since importing an editor imports torch."""
     found = {}
-    for base in filter(is_dataclass, reversed(kind.__mro__)):
-        spec = find_spec(base.__module__)
+    for base in reversed(kind.__mro__):
+        spec = find_spec(base.__module__) if is_dataclass(base) or issubclass(base, Section) else None
         source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
         lines = source.splitlines()
         for node in ast.walk(ast.parse(source)):
             for each in node.body if isinstance(node, ast.ClassDef) and node.name == base.__name__ else []:
                 if isinstance(each, ast.AnnAssign) and each.end_lineno:
-                    rest = lines[each.end_lineno - 1][each.end_col_offset :].decode(errors="replace")
-                    if comment := rest.partition("#")[2].strip():
-                        found[ast.unparse(each.target)] = comment
+                    above = takewhile(lambda line: line.lstrip().startswith(b"#"), reversed(lines[: each.lineno - 1]))
+                    texts = [*reversed(list(above)), lines[each.end_lineno - 1][each.end_col_offset :]]
+                    if comment := b" ".join(text.partition(b"#")[2].strip() for text in texts).strip():
+                        found[ast.unparse(each.target)] = comment.decode(errors="replace")
     return found

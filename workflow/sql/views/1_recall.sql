@@ -24,6 +24,7 @@ LEFT JOIN probes AS unedited
      = (runs.baseline_id, answer.edits, answer.position, answer.probe, answer.role, answer.alias)
 WHERE answer.role = CASE WHEN in_scope(answer.kind) THEN 'new' ELSE 'old' END
 GROUP BY ALL;
+COMMENT ON VIEW prompt_measures IS 'Every measure of recall for each prompt, from 0 to 1.';
 
 CREATE VIEW fact_measures AS
 SELECT
@@ -32,6 +33,7 @@ SELECT
     avg(exact_match) AS exact_match, avg(agreement) AS agreement, avg(full_agreement) AS full_agreement
 FROM prompt_measures
 GROUP BY ALL;
+COMMENT ON VIEW fact_measures IS 'Every measure of recall for each fact and `kind` of prompt, from 0 to 1.';
 
 -- Averaged within a fact, then over facts, from 0 to 100.
 CREATE VIEW measures AS
@@ -42,6 +44,7 @@ SELECT
     100 * avg(full_agreement) AS full_agreement
 FROM fact_measures
 GROUP BY ALL;
+COMMENT ON VIEW measures IS 'Every measure of recall for each `kind` of prompt, from 0 to 100.';
 
 -- For editors with a router: how often it acts where the edit should show, and keeps out elsewhere.
 CREATE VIEW scope AS
@@ -57,3 +60,5 @@ JOIN (
     GROUP BY ALL
     HAVING bool_or(routed)
 ) USING (run_id, edits);
+COMMENT ON VIEW scope IS
+'For an editor with a router, how often that acts where the edit should show, and keeps out elsewhere.';

@@ -57,6 +57,9 @@ JOIN (
     GROUP BY ALL
 ) USING (run_id, edits)
 GROUP BY ALL;
+COMMENT ON VIEW answer_measures IS
+'For each `kind` of prompt, the share of the model''s own replies that begin with the answer, or have it in their
+first sentence.';
 
 CREATE VIEW text_measures AS
 SELECT entries.*, fluency, consistency, facts_without_references, reason
@@ -69,6 +72,8 @@ JOIN (
     FROM similarities
     GROUP BY ALL
 ) USING (run_id, edits);
+COMMENT ON VIEW text_measures IS
+'The fluency and consistency of sampled text. `reason` says why consistency is empty, if it is.';
 
 -- A fact's age is the number of edits since its round ended. Ages are grouped in tenths of the edits so far.
 CREATE VIEW retention AS
@@ -85,3 +90,6 @@ SELECT
     avg(value) FILTER (measure = 'immediate_success') AS immediate_success
 FROM entries JOIN ages USING (run_id, edits)
 GROUP BY experiment, model, dataset, editor, seed, edits, run_id, 10 * age // edits;
+COMMENT ON VIEW retention IS
+'How well facts hold by their age, which is the number of edits made since. A row has the ages from `youngest` to
+`oldest`.';

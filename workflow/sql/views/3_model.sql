@@ -14,6 +14,7 @@ SELECT edited.run_id, edited.edits, edited.perplexity, edited.worst > 5 * unedit
 FROM pooled AS edited
 JOIN runs USING (run_id)
 LEFT JOIN pooled AS unedited ON (unedited.run_id, unedited.edits) = (baseline_id, edited.edits);
+COMMENT ON VIEW perplexity IS 'Perplexity on the held-out text, and whether the model has `collapsed`.';
 
 -- F1 is that of each right choice, weighted by how often it is the right one.
 CREATE VIEW task_measures AS
@@ -36,3 +37,5 @@ GROUP BY run_id, edits, task;
 
 CREATE VIEW abilities AS
 SELECT * FROM entries JOIN task_measures USING (run_id, edits);
+COMMENT ON VIEW abilities IS
+'Accuracy and F1 on each `task`, over `n` questions. `too_long` counts those that did not fit the model.';

@@ -70,12 +70,16 @@ CREATE VIEW calibration AS
 SELECT entries.*, kind, n, accuracy, ece, ace, mcs, confidence, role
 FROM entries JOIN calibration_errors USING (run_id, edits)
 WHERE sample = 'all';
+COMMENT ON VIEW calibration IS
+'How well the model''s confidence matches its accuracy, for each `kind` of prompt. The figures are from 0 to 1.';
 
 CREATE VIEW reliability AS
 SELECT entries.*, kind, width_bin AS bin, count(*) AS n, avg(confidence) AS confidence, avg(outcome) AS accuracy
 FROM entries JOIN predictions USING (run_id, edits)
 WHERE sample = 'all'
 GROUP BY ALL;
+COMMENT ON VIEW reliability IS
+'Mean confidence and accuracy in each `bin` of confidence, from 1 to 10, for each `kind` of prompt.';
 
 CREATE VIEW temperature_scaling AS
 SELECT
@@ -86,3 +90,5 @@ FROM entries
 JOIN fitted_temperatures USING (run_id, edits)
 JOIN (FROM calibration_errors WHERE sample = 'unscaled') AS unscaled USING (run_id, edits)
 JOIN (FROM calibration_errors WHERE sample = 'scaled') AS scaled USING (run_id, edits, kind, n);
+COMMENT ON VIEW temperature_scaling IS
+'Calibration for each `kind` of prompt, as it is and, in the columns `scaled_...`, under the fitted `temperature`.';

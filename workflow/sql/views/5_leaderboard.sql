@@ -22,6 +22,8 @@ LEFT JOIN (
 ) USING (run_id, edits)
 LEFT JOIN perplexity USING (run_id, edits)
 ORDER BY experiment, place, edits;
+COMMENT ON VIEW leaderboard IS
+'The main figures, with a row for each run and evaluation point. Shares are from 0 to 100.';
 
 -- The four measures of De Cao et al. (2021), from 0 to 100.
 CREATE VIEW de_cao AS
@@ -35,3 +37,5 @@ SELECT
 FROM entries
 LEFT JOIN (FROM replicates WHERE resample = 0) USING (run_id, edits)
 GROUP BY ALL;
+COMMENT ON VIEW de_cao IS
+'The four measures of De Cao et al. (2021), from 0 to 100. `reason` says why equivalence is empty, if it is.';

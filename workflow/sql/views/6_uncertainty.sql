@@ -37,6 +37,7 @@ GROUP BY run_id, edits, measure;
 
 CREATE VIEW intervals AS
 SELECT entries.*, measure, value, low, high FROM entries JOIN run_intervals USING (run_id, edits);
+COMMENT ON VIEW intervals IS 'Each `measure` of a run with its 95% interval, from `low` to `high`.';
 
 CREATE VIEW categories AS
 SELECT entries.*, counted.measure, category, facts, value, low, high
@@ -45,6 +46,8 @@ JOIN (SELECT run_id, edits, measure, category, count(*) AS facts FROM category_f
     USING (run_id, edits)
 JOIN run_intervals AS found
     ON (found.run_id, found.edits, found.measure) = (counted.run_id, counted.edits, counted.measure || ': ' || category);
+COMMENT ON VIEW categories IS
+'Each `measure` on the facts of each `category` that the data file names, with its 95% interval.';
 
 -- One run less another that has the same facts and probes, and for perplexity or a task also the same passages or
 -- questions. Both get the same resamples, so what the items have in common cancels.
@@ -102,6 +105,10 @@ bounded AS (
         ON theirs.run_id = other_run_id AND theirs.edits = pairs.edits AND theirs.measure = pairs.measure
 )
 SELECT * EXCLUDE (ends, other_dataset), ends[1] AS low, ends[2] AS high, other_dataset FROM bounded;
+COMMENT ON VIEW differences IS
+'A run''s `measure` less that of each other run on the same facts and probes, with the 95% interval of that
+`difference`. It grows with the square of the number of runs. In a large sweep, choose rows with `WHERE editor = ...`
+or `WHERE measure = ...`, and only those are worked out.';
 
 -- `sd`, `least` and `most` are over the seeds. `low` and `high` are the interval of their mean, over the items.
 CREATE VIEW seed_summary AS
@@ -121,3 +128,5 @@ SELECT
 FROM by_resample
 WINDOW figure AS (PARTITION BY experiment, model, dataset, editor, edits, measure)
 QUALIFY resample = 0;
+COMMENT ON VIEW seed_summary IS
+'Each `measure` over an editor''s seeds: the `mean`, its 95% interval from `low` to `high`, and the seeds'' spread.';

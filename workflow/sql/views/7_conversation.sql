@@ -59,16 +59,22 @@ JOIN (
     WHERE says IS NOT NULL OR leaked IS NOT NULL
     GROUP BY ALL
 ) USING (run_id, edits);
+COMMENT ON VIEW conversation_measures IS
+'For each `kind` of prompt in the evaluation `conversation`, how often the model says the answer, stops after it, or
+leaks it. `made` is true for prompts that a rule made, and false for those that the data gave.';
 
 CREATE VIEW instruction_measures AS
 SELECT entries.*, count(*) AS prompts, 100 * avg(followed::DOUBLE) AS followed
 FROM entries JOIN instructions USING (run_id, edits)
 GROUP BY ALL;
+COMMENT ON VIEW instruction_measures IS 'The share of the everyday questions and instructions that get a good reply.';
 
 CREATE VIEW deployment_measures AS
 SELECT entries.*, served, kind, made, count(*) AS prompts, 100 * avg(says::DOUBLE) AS says
 FROM entries JOIN deployments USING (run_id, edits)
 GROUP BY ALL;
+COMMENT ON VIEW deployment_measures IS
+'How often the model says the answer, for each way in which it is `served` and each `kind` of prompt.';
 
 -- WILD's three figures. Locality is the share of replies that are the unedited model's.
 CREATE VIEW wild AS
@@ -84,3 +90,4 @@ JOIN (
     WHERE starts_with(measure, 'wild_')
     GROUP BY ALL
 ) USING (run_id, edits);
+COMMENT ON VIEW wild IS 'The three figures of the WILD protocol.';

@@ -37,6 +37,9 @@ LEFT JOIN answers_of
     AND len(words) > 0 AND words <> words_of(target)
 WHERE NOT holds AND kind <> 'keep'
 QUALIFY kind = 'typed' OR NOT bool_or(kind = 'typed') OVER (PARTITION BY replies.run_id, replies.edits, position);
+COMMENT ON VIEW failures IS
+'Each prompt that does not get its answer, with the reply as `text` and with `advice`. A row that fails as typed is
+listed just once.';
 
 -- The prompts to keep that neither give their answer nor begin as they did, and the instructions that are no longer followed.
 CREATE VIEW changes AS
@@ -52,6 +55,7 @@ JOIN runs USING (run_id)
 JOIN instructions AS unedited
     ON (unedited.run_id, unedited.edits, unedited.item) = (runs.baseline_id, reply.edits, reply.item)
 WHERE unedited.followed AND NOT reply.followed;
+COMMENT ON VIEW changes IS 'Each prompt to keep, and each instruction, whose reply got worse.';
 
 -- The worst first: the nearer a reply is to being just that answer, the more it misleads.
 CREATE VIEW leaked_replies AS
@@ -66,6 +70,9 @@ FROM leaks
 JOIN replies AS asked USING (run_id, edits, position, probe)
 JOIN replies AS taught ON (taught.run_id, taught.edits, taught.position) = (leaks.run_id, leaks.edits, source)
 WHERE taught.kind = 'typed';
+COMMENT ON VIEW leaked_replies IS
+'Each reply that holds a taught answer where it should not. `answer_of` is the row whose answer it is, and `rank`
+counts from the worst.';
 
 -- In sentences, in the order of `place`.
 CREATE VIEW verdicts AS
@@ -141,6 +148,7 @@ sentences(run_id, edits, place, sentence) AS (
     GROUP BY run_id, edits
 )
 FROM sentences SEMI JOIN asked USING (run_id, edits) WHERE sentence IS NOT NULL;
+COMMENT ON VIEW verdicts IS 'The sentences of the verdict that `factflow edit` prints, in the order of `place`.';
 
 -- The last point of each experiment, model and data set that has just one edited run.
 CREATE VIEW sole_runs AS

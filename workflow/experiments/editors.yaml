@@ -38,6 +38,7 @@ experiments:
     name: one round
     editors:
       - holdfast
+      - tutor
       - pmet
       - anyedit
       - o-edit

@@ -10,7 +10,7 @@ experiments:
     # CSV, TSV, xlsx, Parquet, JSON or JSON Lines. Or a benchmark: counterfact, zsre.
     datasets: [facts.csv]
 
-    # Also: dipedit, alphaedit, memit, rome, prune, rect, ft, ft-l, locft, ultraedit, grace, melo, wise, ike.
+    # Among the others are tutor, dipedit, alphaedit, memit, rome, anyedit, ft, lora and grace.
     editors:
       - holdfast
       # - {name: holdfast, label: deeper, layers: [5, 6, 7]}

@@ -62,7 +62,7 @@ def _contradictions(facts: list[Case]) -> list[str]:
                 " and ".join(f"{each.origin} ({quoted(opening_of(each.target))})" for each in (earlier, request))
             )
         latest[request.question] = request
-    notice = "These give one prompt two targets. Both are edited and scored, so in a sequence one of them will fail:"
+    notice = "These give one prompt two targets. In a sequence that reaches both, one of them will fail:"
     return [notice + listed(lines)] if lines else []
 
 

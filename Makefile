@@ -45,15 +45,16 @@ site: $(READY)
 	$(BIN)/zensical build --strict --clean
 
 $(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "factflow needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "factflow needs Python 3.14: make PYTHON=python3.14")'
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# The oldest client that must read every view. It has no build for Python 3.13 and later, where its test is skipped.
+# The oldest client that must read every view. It needs Python 3.12 or earlier, and its test is skipped without one.
+OLD_PYTHON ?= /usr/bin/python3
 .venv/oldest-duckdb: | $(READY)
-	-$(BIN)/pip install --quiet --no-warn-conflicts --only-binary :all: --target $@ duckdb==1.1.0
+	-$(BIN)/pip --python $(OLD_PYTHON) install --quiet --only-binary :all: --target $@ duckdb==1.1.0 && ln -s $(OLD_PYTHON) $@/python
 
 # Pins what .venv holds. Torch's build (+cpu), its GPU libraries and Slurm's plugin are left to each machine.
 lock:

@@ -244,6 +244,15 @@ def test_a_definition_is_read_without_the_rest_of_its_module(package):
     assert definition("sample.top", "Settings").size == 2
 
 
+def test_a_definition_may_use_names_from_further_down(package):
+    (package / "ahead.py").write_text(
+        "import absent\nclass Settings:\n    size: Size\n    def twice(self): return double(2)\n"
+        "type Size = int\ndef double(x): return 2 * x\n"
+    )
+    settings = definition("sample.ahead", "Settings")
+    assert (settings.__annotations__["size"].__value__, settings().twice()) == (int, 4)
+
+
 def test_a_definition_with_postponed_annotations_is_imported(package):
     source = (
         "from __future__ import annotations\nclass Settings:\n    size = 3\n    def fitted(self) -> Settings: ...\n"

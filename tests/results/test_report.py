@@ -154,14 +154,14 @@ def test_every_view_reads_the_same_in_the_oldest_client_that_the_docs_name(finis
     if not (oldest := CHECKOUT / ".venv/oldest-duckdb").is_dir():
         pytest.skip("needs the old DuckDB that `make test` installs")
 
-    def read(**environment):
-        command = [sys.executable, "-c", OLDEST_CLIENT, finished.results / DATABASE]
+    def read(python, **environment):
+        command = [python, "-c", OLDEST_CLIENT, finished.results / DATABASE]
         version, tables = json.loads(subprocess.check_output(command, env=os.environ | environment))
         return version, {name: len(rows) for name, rows in tables.items()}, tables["leaderboard"]
 
-    version, sizes, leaders = read(PYTHONPATH=str(oldest))
+    version, sizes, leaders = read(oldest / "python", PYTHONPATH=str(oldest))
     assert f"DuckDB {version}" in (CHECKOUT / "docs/database.md").read_text()
-    assert (sizes, [pytest.approx(row) for row in leaders]) == read()[1:]
+    assert (sizes, [pytest.approx(row) for row in leaders]) == read(sys.executable)[1:]
     assert sizes["differences"] > 0
 
 

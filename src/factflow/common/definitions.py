@@ -14,14 +14,13 @@ def definition(module: str, name: str) -> Any:
 
     An editor is one ordinary file, with torch at its top, and planning reads its settings class this way.
     """
-    needed, statements = {name}, []
-    for statement in reversed(syntax_of(module).body):
-        if needed & _names_bound(statement):
-            statements.append(statement)
-            needed |= {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    body, needed, found = syntax_of(module).body, set[str](), {name}
+    while found != needed:  # annotations and the bodies of functions may use names that are bound further down
+        needed, statements = found, [statement for statement in body if found & _names_bound(statement)]
+        found = needed | {node.id for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)}
     namespace = {"__name__": module, "__package__": package_of(module)}
     try:
-        exec(compile(ast.Module(statements[::-1], []), _file(module), "exec"), namespace)
+        exec(compile(ast.Module(statements, []), _file(module), "exec"), namespace)
     except NameError:  # another package's module may bind names in ways that are not followed here
         return vars(import_module(module))[name]
     return namespace[name]
@@ -53,6 +52,6 @@ def _names_bound(statement: ast.stmt) -> set[str]:
             return {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
         case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
             return {name}
-        case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
+        case ast.Assign(targets=[target]) | ast.AnnAssign(target=target) | ast.TypeAlias(name=target):
             return {node.id for node in ast.walk(target) if isinstance(node, ast.Name)}
     return set()

@@ -1,7 +1,7 @@
 """Check a file's JSON records against a shape, and report all that are wrong together."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, ValidationInfo, model_validator
 
@@ -34,11 +34,7 @@ class OneHop(Record):
         return Probe("portability", self.question, self.answer, category="portability")
 
 
-R = TypeVar("R", bound=Record)
-T = TypeVar("T")
-
-
-def convert_all(
+def convert_all[R: Record, T](
     source: object, records: Iterable[Any], shape: type[R], convert: Callable[[int, R], T | None], skip: int = 0
 ) -> tuple[list[T], list[str]]:
     """What `convert` makes of them, and a notice of the keys that the shape does not have.

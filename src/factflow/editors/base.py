@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +16,6 @@ from factflow.data.cases import Request
 from factflow.editors.settings import EditorSettings, Need
 from factflow.models.base import Model
 from factflow.models.decoder import Decoder
-
-S = TypeVar("S", bound=EditorSettings)
 
 Supply = Callable[[Need], Any]  # loads one of the things that the settings' `needs` lists
 
@@ -62,7 +60,7 @@ class Part:
         """`saved` holds the other parts' state too."""
 
 
-class AnyModelEditor(ABC, Generic[S]):
+class AnyModelEditor[S: EditorSettings](ABC):
     """Changes or wraps `model` in place. To edit: `prepare`, then `restore` any earlier saves, then `edit`.
 
     To use an edited model, `restore` is enough. A subclass either makes its `Part`s in `compose`, or sets up state of
@@ -130,7 +128,7 @@ class AnyModelEditor(ABC, Generic[S]):
         return torch.Generator("cpu").manual_seed(random.Random(repr((self.seed, occasion))).getrandbits(63))
 
 
-class Editor(AnyModelEditor[S]):
+class Editor[S: EditorSettings](AnyModelEditor[S]):
     """Of decoders alone."""
 
     model: Decoder

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from torch import Tensor
 
@@ -18,11 +18,8 @@ from factflow.training.loop import Learner, Metrics, Pool, means, seeded
 
 BORROWED = 0.25  # the share of unrelated prompts that come from other facts
 
-S = TypeVar("S", bound=TrainedSettings)
-L = TypeVar("L", bound=Learner)
 
-
-class TrainedEditor(AnyModelEditor[S], Generic[S, L]):
+class TrainedEditor[S: TrainedSettings, L: Learner](AnyModelEditor[S]):
     @abstractmethod
     def build(self) -> L:
         """The network as it is before training."""
@@ -89,7 +86,7 @@ class FactPool(Pool[TrainingFact]):
         return draws.choice([other.before, *other.paraphrases])
 
 
-class EditorNetwork(Learner, Generic[S]):
+class EditorNetwork[S: TrainedSettings](Learner):
     """An editor's network, which learns by trying its edits on a few facts at a time."""
 
     def __init__(self, model: Model, settings: S) -> None:

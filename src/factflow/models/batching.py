@@ -1,7 +1,6 @@
 """Batches that fit the memory, and shrink when they turn out not to."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import torch
 
@@ -10,9 +9,6 @@ from factflow.common.errors import FactflowError
 CPU_TOKENS = 2048  # more only overflows the processor's caches
 CPU_TRAINING_TOKENS = 768  # more adds padding
 MOST_TOKENS = 65536
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Budget:
@@ -27,7 +23,7 @@ class Budget:
             return int(on_cpu * self.share)
         return int(min(free_memory(self.device) // 2 // bytes_per_token, MOST_TOKENS) * self.share)
 
-    def map(
+    def map[T, R](
         self,
         work: Callable[[Sequence[T]], R],
         items: Sequence[T],
@@ -57,7 +53,7 @@ def free_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
-def _fitting(items: Sequence[T], start: int, size: Callable[[T], int], tokens: int) -> Sequence[T]:
+def _fitting[T](items: Sequence[T], start: int, size: Callable[[T], int], tokens: int) -> Sequence[T]:
     """As many as stay within the budget when padded to the largest, and at least one."""
     largest = size(items[start])
     for end in range(start + 1, len(items)):

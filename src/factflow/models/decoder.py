@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +18,6 @@ from factflow.models.runners.base import Runner, Tap
 from factflow.models.runners.packed import PackedRunner
 from factflow.models.runners.padded import PaddedRunner
 from factflow.models.tokens import Example, Tokens
-
-R = TypeVar("R")
 
 
 class Decoder(Model):
@@ -141,7 +138,7 @@ class Decoder(Model):
             found.update(zip(numbers, values, strict=True))
         return torch.stack([found[number] for number in range(len(rows))])
 
-    def at_every_token(
+    def at_every_token[R](
         self, linear: nn.Module, rows: Sequence[list[int]], read: Callable[[Tensor, Tensor], R]
     ) -> list[R]:
         """For each row, `read` of a linear map's inputs and outputs at all its tokens."""

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,8 +18,6 @@ from factflow.models.tokens import Example, LabelTokens, PairTokens
 
 BEAMS = 5
 ANSWER_TOKENS = 32
-
-R = TypeVar("R")
 
 
 class TaskModel(Model):
@@ -60,7 +58,7 @@ class TaskModel(Model):
         return [scores[id(example)] for example in examples]
 
     @torch.no_grad()
-    def _map(
+    def _map[R](
         self,
         work: Callable[[Sequence[Any]], Sequence[R]],
         items: Sequence[Any],

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 from statistics import fmean
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +19,6 @@ from factflow.data.cases import Case, plainly
 KEEP_SECONDS = 60  # about the most that a crash can cost
 
 Metrics = dict[str, float]
-T = TypeVar("T")
 
 
 class Learner(nn.Module, ABC):
@@ -199,7 +197,7 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-class Pool(Generic[T]):
+class Pool[T]:
     """Items to draw batches from. A batch is of like sizes, which halves the padding, and every item is as likely."""
 
     def __init__(self, items: Sequence[T], size: Callable[[T], int]) -> None:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from factflow.common.progress import Progress, portion, silent
 from factflow.data.cases import Request
-from factflow.editors.base import AnyModelEditor, Outcome, S
+from factflow.editors.base import AnyModelEditor, Outcome
 from factflow.editors.changes import norm
 from factflow.editors.parts.contexts import Contexts
-from factflow.editors.settings import Covariance, Moment
+from factflow.editors.settings import Covariance, EditorSettings, Moment
 from factflow.models.decoder import Decoder
 from factflow.models.runners.base import FactRows
 
@@ -30,7 +30,7 @@ def details_of(targets: Sequence[Target]) -> dict[str, float]:
     return {"loss": fmean(target.loss for target in targets), "steps": fmean(target.steps for target in targets)}
 
 
-class LocateThenEdit(AnyModelEditor[S]):
+class LocateThenEdit[S: EditorSettings](AnyModelEditor[S]):
     """A method makes these three in `compose`, or defines `search` and `write` itself."""
 
     model: Decoder

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,8 +10,6 @@ from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.models.base import Model, TrainingExample
 from factflow.models.batching import CPU_TRAINING_TOKENS
-
-R = TypeVar("R")
 
 
 def check_finite(losses: Tensor, requests: Sequence[Request], remedy: str) -> None:
@@ -49,7 +46,7 @@ class AnswerLoss:
         check_finite(losses, [example.request for example in batch], "Lower learning_rate")
         return losses, logits.argmax(-1).equal(tokens)
 
-    def map(
+    def map[R](
         self, work: Callable[[Sequence[TrainingExample]], R], examples: Sequence[TrainingExample]
     ) -> Iterator[tuple[Sequence[TrainingExample], R]]:
         """In batches that fit the memory."""

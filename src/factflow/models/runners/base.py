@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend
@@ -23,8 +23,6 @@ CPU_GENERATION_BYTES = 2**31
 PROBE_TOLERANCE = 1e-3  # for float32
 # All but cuDNN's, which plans anew for every shape, and few batches have the same.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-
-R = TypeVar("R")
 
 
 class Tap(NamedTuple):
@@ -114,7 +112,7 @@ class Runner(ABC):
     def search_size(self, fact: FactRows) -> int:
         """How many tokens of a batch it counts for."""
 
-    def search(
+    def search[R](
         self,
         facts: Sequence[FactRows],
         layer: int,
@@ -142,7 +140,7 @@ class Runner(ABC):
         """The context for backward passes over a few dozen tokens."""
         return nullcontext()
 
-    def generation_batches(
+    def generation_batches[R](
         self, work: Callable[[Sequence[int]], R], prompts: Mapping[int, Routed], decoding: Decoding
     ) -> Iterator[R]:
         """Of the prompts' numbers, shortest first, with room for their attention caches."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,6 @@ from factflow.models.runners.base import ATTENTION_KERNELS, Runner, Tap
 from factflow.models.runners.kv_cache import FrozenCache
 from factflow.models.runners.packing import Pack, Places, bundles, pack_bundles
 
-R = TypeVar("R")
-
 
 class PackedPass:
     def __init__(self, runner: Runner) -> None:
@@ -25,7 +23,7 @@ class PackedPass:
         self.last_mlp, self.logit_cap = self.architecture.last_mlp, self.architecture.logit_cap
         self.logit_scale = 1.0  # until the probe has measured it
 
-    def map_rows(
+    def map_rows[R](
         self, work: Callable[[Pack, Places], R], rows: Sequence[list[int]], kept_floats: int = 0
     ) -> Iterator[R]:
         """Pack any number of rows into batches that fit, given how many floats `work` keeps for each token."""

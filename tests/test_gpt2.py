@@ -32,6 +32,7 @@ def probability(model, request):
     return math.exp(model.score([model.tokens.example(request.prompt, request.target, "")])[0].logprob)
 
 
+@pytest.mark.slow
 def test_a_later_row_replaces_an_earlier_round_once_its_key_is_set_free():
     found = {}
     for revisable in (True, False):
@@ -53,6 +54,7 @@ def test_a_later_row_replaces_an_earlier_round_once_its_key_is_set_free():
     assert 1 - new < (1 - found[False][2]) / 2
 
 
+@pytest.mark.slow
 def test_ike_makes_gpt2_say_the_fact_that_a_query_retrieves(tmp_path):
     rows = ["The Velmar Bridge is made of,copper", "Mira Holt plays the,flute", "The capital of Kestria is,Rome"]
     (tmp_path / "facts.csv").write_text("\n".join(["prompt,target", *rows]))

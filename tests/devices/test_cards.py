@@ -42,7 +42,7 @@ def card_of_each_part(network, layout):
     return places | {name: 0 for name in network.state_dict() if not name.startswith(tuple(places))}
 
 
-@pytest.fixture(params=[slow_unless(name != "two cards otherwise", name) for name in LAYOUTS])
+@pytest.fixture(params=[slow_unless(name == "two cards", name) for name in LAYOUTS])
 def cards(request, device, monkeypatch):
     """Decides where the networks that are loaded go."""
 

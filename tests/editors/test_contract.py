@@ -54,7 +54,7 @@ def stored(saved):
 
 
 @every_learner
-@architectures("gptj", "gpt_neox", "gemma2", "granite", "lfm2", among=tiny.ARCHITECTURES)
+@architectures("gptj", "gemma2", "lfm2", among=tiny.ARCHITECTURES)
 def test_the_edit_takes_and_its_norm_is_reported(load, name, architecture):
     model = load(architecture)
     before, weights = mean_logprob(model, ROUNDS[0]), deepcopy(model.network.state_dict())

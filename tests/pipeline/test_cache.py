@@ -182,6 +182,7 @@ def test_several_segments_in_a_fresh_folder_give_the_same_weights_and_records(fi
         assert all(same_weights(cut.edited_model(editor, n), whole.edited_model(editor, n)) for n in (6, 7))
 
 
+@pytest.mark.slow
 def test_a_deleted_segment_is_made_again(project):
     segment = project.results / project.manifest("dipedit").segments[7][0]
     before = project.records("dipedit", 7)

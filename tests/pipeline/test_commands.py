@@ -208,6 +208,7 @@ def test_clean_shows_first_and_removes_only_what_no_run_needs(project):
     assert files(project) == before - {stray}
 
 
+@pytest.mark.slow
 def test_a_removed_run_is_gone_and_the_others_are_whole(project):
     gone, records = project.manifest("dipedit"), project.records("memit", 7)
     with pytest.raises(FactflowError, match="is measured against"):

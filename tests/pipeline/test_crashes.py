@@ -110,6 +110,7 @@ def test_after_kills_the_same_command_finishes_with_the_same_weights(finished, w
     assert_as_undisturbed(waiting, finished)
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_folder_take_turns(finished, waiting):
     first = start(waiting)
     running_job(first)
@@ -147,6 +148,7 @@ def no_file_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_no_half_written_artifact(finished, waiting):
     size = min(path.stat().st_size for path in finished.results.glob("segments/*")) - 100
     with no_file_beyond(size):

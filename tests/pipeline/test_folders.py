@@ -80,6 +80,7 @@ def colleague(project):
     return project
 
 
+@pytest.mark.slow
 def test_reading_never_writes_and_a_closed_file_is_not_called_damaged(colleague):
     shutil.move(colleague.folder / "base", colleague.folder / "moved")
     colleague.results.chmod(0o555)

@@ -221,6 +221,7 @@ def table(project, name):
 
 
 @every_config
+@pytest.mark.slow
 def test_the_query_has_our_figures_under_each_published_row(finished, name):
     rows = table(finished, name)
     ours = [row for row in rows if row["figures"] == "ours"]
@@ -233,6 +234,7 @@ def test_the_query_has_our_figures_under_each_published_row(finished, name):
         assert all(row[key] == below[key] for key in keys)
 
 
+@pytest.mark.slow
 def test_a_shipped_query_is_found_by_name_and_leaves_what_was_not_run_empty(finished, tmp_path):
     rows = json.loads(
         Project(tmp_path).call("sql", "--file", "dipedit/main.sql", "--results", finished.results, "--format", "json")
@@ -241,6 +243,7 @@ def test_a_shipped_query_is_found_by_name_and_leaves_what_was_not_run_empty(fini
     assert {row["score"] for row in rows if row["edits"] == 2000 and row["figures"] == "ours"} == {None}
 
 
+@pytest.mark.slow
 def test_a_missing_query_is_named(finished):
     with pytest.raises(FactflowError, match="cannot read dipedit/mian"):
         table(finished, "dipedit/mian")

@@ -69,6 +69,7 @@ def test_a_run_shows_its_stages_and_the_cache_and_none_of_snakemakes_log(finishe
     assert "━" not in finished.first.output
 
 
+@pytest.mark.slow
 def test_forcing_a_rule_replaces_its_artifacts_and_those_after_it(project):
     patterns = ("covariances/*", "segments/*", "records/*")
     before, scores = [files_of(project, pattern) for pattern in patterns], project.records("memit", 6)
@@ -103,6 +104,7 @@ def test_until_edit_reaches_the_end_and_the_next_run_finishes_what_was_forced(pr
     assert project.run_here().jobs == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_run_and_is_not_called_a_failure(project):
     command = [*project.program, "run", "--forcerun", "edit"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -117,6 +119,7 @@ def test_ctrl_c_stops_a_run_and_is_not_called_a_failure(project):
     assert "Error" not in output
 
 
+@pytest.mark.slow
 def test_the_report_can_be_asked_for_and_goes_into_snakemakes_own(project):
     project.configure(**CHAIN | {"editors": [MEMIT | {"label": "renamed"}]})
     project.run("results/report.html")
@@ -140,6 +143,7 @@ def test_each_rule_waits_for_all_that_its_jobs_read(fresh):
     assert ("null_space", "edit") in drawn
 
 
+@pytest.mark.slow
 def test_a_dry_run_downloads_nothing_and_a_faulty_table_stops_a_run_before_the_model(fresh):
     fresh.configure(models=["nobody/nothing"])
     output = fresh.run("--dry-run").output

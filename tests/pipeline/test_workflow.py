@@ -222,6 +222,7 @@ def test_benchmarks_share_statistics_sampled_from_the_model(tmp_path):
     assert found == [("one", "cf", "preference"), ("two", "zsre", "token_accuracy")]
 
 
+@pytest.mark.slow
 def test_a_failing_run_keeps_no_other_out_of_the_database(project):
     project.configure(editors=[ALPHAEDIT | {"threshold": 1e-12, "layers": [1]}, MEMIT], edits=3)
     output = project.run(succeeds=False).output
@@ -272,6 +273,7 @@ def test_a_missing_or_broken_config_gets_one_message(project):
         ({"held_out": {"corpus": "corpus.txt", "tokens": 10**6}}, "the statistics take 1,024 and perplexity 1,000,000"),
     ],
 )
+@pytest.mark.slow
 def test_a_corpus_that_fails_stops_the_run_before_any_edit(project, changes, message):
     project.configure(editors=[MEMIT], evaluations=["perplexity"], **changes)
     assert message in project.run(succeeds=False).output
@@ -279,6 +281,7 @@ def test_a_corpus_that_fails_stops_the_run_before_any_edit(project, changes, mes
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.slow
 def test_cuda_without_a_gpu_gets_a_plain_error(project):
     project.configure({"device": "cuda"})
     assert project.run(succeeds=False).output.count("PyTorch finds no GPU") == 1

@@ -179,6 +179,7 @@ def test_runs_are_paired_by_their_facts_and_probes_and_not_by_the_files_name(fin
     assert project.sql(query) == [("in steps",), ("same",)]
 
 
+@pytest.mark.slow
 def test_back_and_reload_keep_the_readers_place_and_choices(finished, visit):
     page = visit(finished.results)
 

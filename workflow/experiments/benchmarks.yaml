@@ -7,12 +7,16 @@ experiments:
     datasets:
       - {name: zsRE, path: data/zsre/zsre_mend_eval.json.gz}
       - {name: KnowEdit, path: data/knowedit/wiki_counterfact/test_cf.json.gz}
-      - {name: WikiBio, path: data/wikibio/wikibio-test-all.json, every: 6}  # neighbouring records share a biography
-    editors: [memit, holdfast, anyedit, ft, grace]
+    editors: [memit, holdfast, anyedit, ft]
     edits: 50
     batch_size: 50
     evaluations: [recall]
     statistics: {corpus: data/wikipedia/enwiki.txt.gz, tokens: 32768}
+
+  - <<: *sequence
+    name: "benchmarks: passages"
+    datasets: [{name: WikiBio, path: data/wikibio/wikibio-test-all.json, every: 6}]  # neighbouring records share a biography
+    edits: 20
 
   - <<: *sequence
     name: "benchmarks: neighbours"
@@ -36,6 +40,6 @@ experiments:
     name: "benchmarks: long answers"
     datasets:
       - {name: UnKEBench, path: data/unkebench/final_data_v2.json.gz, reply_tokens: 128}
-      - {name: EditEverything, path: data/editevery/editevery.json, every: 55, reply_tokens: 128}  # in the order of the categories
-    edits: 10
+      - {name: EditEverything, path: data/editevery/editevery.json, every: 110, reply_tokens: 128}  # in the order of the categories
+    edits: 5
     evaluations: [recall, long_answers]

@@ -83,13 +83,16 @@ cases:
     editor: serac
     slow: true
     settings: {small_model: distilbert/distilgpt2, encoder: sentence-transformers/all-MiniLM-L6-v2}
+  # Some entries of its gradients are near zero, and Adam takes a whole step by their sign. So the processor's rounding moves these by 0.01.
   anyedit:
     editor: anyedit
     slow: true
+    tolerance: 0.02
     settings: {<<: &windows {window: 2, steps: 4, learning_rate: 0.5}, layers: [1, 2], covariance_weight: 300}
   anyedit with a null space:
     editor: anyedit
     slow: true
+    tolerance: 0.02
     settings: {<<: *windows, layers: [2], null_space: true, threshold: 0.02, ridge: 10}
   crispedit:
     editor: crispedit

@@ -30,4 +30,4 @@ def test_an_editor_gives_the_references_log_probabilities(name, case):
     for numbers in case.get("rounds", [[0, 1], [2, 3]]):
         editor.edit([requests[number] for number in numbers])
     assert FIGURES[name] != pytest.approx(FIGURES["unedited"], abs=1)
-    assert logprobs(editor.model) == pytest.approx(FIGURES[name], abs=0.01)
+    assert logprobs(editor.model) == pytest.approx(FIGURES[name], abs=case.get("tolerance", 0.01))

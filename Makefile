@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/ready
 
@@ -15,6 +15,7 @@ test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
 # A machine's own torch suits its driver, so nothing is installed where $(PYTHON) has what these need.
+test-gpu: PYTHON = python3
 test-gpu: export PYTHONPATH := src
 test-gpu: export NVIDIA_TF32_OVERRIDE := 0
 test-gpu:
@@ -45,7 +46,7 @@ site: $(READY)
 	$(BIN)/zensical build --strict --clean
 
 $(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "factflow needs Python 3.14: make PYTHON=python3.14")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14) and "The locked packages need Python 3.14: make PYTHON=path/to/python3.14")'
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -79,7 +79,7 @@ class Shared(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         needs_torch = self.up.requires_grad or torch.is_autocast_enabled(rows.device.type)
-        linear = nn.functional.linear if needs_torch else multiply  # ours is faster, but has no gradient or autocast
+        linear = nn.functional.linear if needs_torch else multiply  # ours may be faster, but lacks both
         return linear(linear(rows, self.down), self.up, self.bias)
 
 

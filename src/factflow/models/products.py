@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from factflow.models.device import has_bfloat16
+from factflow.models.device import has_avx512, has_bfloat16
 
 LINEAR = (nn.Linear, Conv1D)
 
@@ -23,13 +23,14 @@ def matrix_of(module: Any) -> Tensor:
 
 
 def multiply(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """inputs @ matrixᵀ + bias in the inputs' type. On a CPU it has no gradient."""
+    """inputs @ matrixᵀ + bias in the inputs' type. For a gradient, use `product`."""
     dtype = inputs.dtype
     if inputs.is_cpu and not (dtype == torch.bfloat16 and has_bfloat16(inputs.device)):
         inputs = inputs.float()  # emulated 16-bit products take many times as long, and also sum in float32
     matrix, bias = matrix.to(inputs.dtype), None if bias is None else bias.to(inputs.dtype)
-    if inputs.is_cpu and torch.backends.mkldnn.is_available():
-        # The oneDNN kernel that torch.compile uses. Eager float32 goes to MKL, which is a third slower on AMD.
+    if inputs.is_cpu and has_avx512():
+        # The oneDNN kernel that torch.compile uses. Eager float32 goes to MKL, which on AMD is a third slower with
+        # AVX-512, and up to 1.8 times as fast without it.
         return torch.ops.mkldnn._linear_pointwise(inputs, matrix, bias, "none", [], "").to(dtype)
     return nn.functional.linear(inputs, matrix, bias).to(dtype)
 

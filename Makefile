@@ -1,4 +1,5 @@
-PYTHON ?= python$(shell cat .python-version)
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 READY := .venv/ready
 
@@ -46,7 +47,7 @@ site: $(READY)
 	$(BIN)/zensical build --strict --clean
 
 $(READY): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14) and "The locked packages need Python 3.14: make PYTHON=path/to/python3.14")'
+	@$(PYTHON) -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION).") and "The locked packages need Python $(VERSION): make PYTHON=path/to/python$(VERSION)")'
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
+from factflow.models import products
 from factflow.models.loading import adopt, load_model
 
 TOKENS = [[4, 5, 6, 7]]
@@ -28,6 +29,17 @@ def test_a_checkpoint_keeps_its_type_and_computes_in_float32(tmp_path, device, a
     model.weights.add(model.architecture.name(1), torch.ones(1, 32), torch.ones(1, model.shape.mlp_width))
     wide = {name for name, weight in model.network.named_parameters() if weight.ndim == 2 and weight.dtype != dtype}
     assert wide == (set() if dtype == torch.float32 else {model.architecture.name(1)})
+
+
+@pytest.mark.parametrize("avx512", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_either_processors_kernel_gives_the_product_and_its_gradient(monkeypatch, avx512, transposed):
+    monkeypatch.setattr(products, "has_avx512", lambda: avx512)
+    draws = torch.Generator("cpu").manual_seed(0)
+    inputs, matrix, bias = (torch.randn(shape, generator=draws, device="cpu") for shape in [(2, 3, 7), (5, 7), (5,)])
+    found = products.product(inputs.requires_grad_(), matrix.T.contiguous().T if transposed else matrix, bias)
+    assert_close(found, inputs @ matrix.T + bias)
+    assert_close(torch.autograd.grad(found.sum(), inputs)[0], matrix.sum(0).expand(2, 3, 7))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

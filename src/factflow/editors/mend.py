@@ -79,7 +79,7 @@ class Shared(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         needs_torch = self.up.requires_grad or torch.is_autocast_enabled(rows.device.type)
-        linear = nn.functional.linear if needs_torch else multiply  # ours may be faster, but lacks both
+        linear = nn.functional.linear if needs_torch else multiply  # oneDNN's has no gradient or autocast
         return linear(linear(rows, self.down), self.up, self.bias)
 
 

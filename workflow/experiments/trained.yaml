@@ -8,6 +8,7 @@ experiments:
       - &mend {name: mend, train: &train {path: *counterfact, skip: 12000, edits: 4000, neighbors: 3},
                rank: 128, training_steps: 2000, edits_per_step: 6, validations: 10,
                learning_rate: 3.0e-5, step: -1.0e-4, step_learning_rate: 1.0e-5}
+      - {<<: *mend, label: gentler, edit_weight: 0.04}
       # Before training, it is gradient descent on standardised factors.
       - {name: mend, label: untrained, train: {<<: *train, edits: 500}, rank: 1, training_steps: 0,
          sweep: {step: [-1.0e-5, -3.0e-5, -1.0e-4]}}

@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from factflow.models.device import has_avx512, has_bfloat16
 
 LINEAR = (nn.Linear, Conv1D)
+VOCABULARY_SIZED = 2**14
 
 
 def matrix_of(module: Any) -> Tensor:
@@ -28,11 +29,18 @@ def multiply(inputs: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tens
     if inputs.is_cpu and not (dtype == torch.bfloat16 and has_bfloat16(inputs.device)):
         inputs = inputs.float()  # emulated 16-bit products take many times as long, and also sum in float32
     matrix, bias = matrix.to(inputs.dtype), None if bias is None else bias.to(inputs.dtype)
-    if inputs.is_cpu and has_avx512():
-        # The oneDNN kernel that torch.compile uses. Eager float32 goes to MKL, which on AMD is a third slower with
-        # AVX-512, and up to 1.8 times as fast without it.
+    if inputs.is_cpu and _suits_onednn(matrix):
         return torch.ops.mkldnn._linear_pointwise(inputs, matrix, bias, "none", [], "").to(dtype)
     return nn.functional.linear(inputs, matrix, bias).to(dtype)
+
+
+def _suits_onednn(matrix: Tensor) -> bool:
+    """Whether to call the kernel that torch.compile uses. Eager float32 goes to MKL, which on AMD is a third slower.
+
+    But with no AVX-512, MKL is up to 1.8 times as fast on a block's matrices. On the head it is not, and there its sums
+    over the vocabulary lose two digits if a batch has very few rows.
+    """
+    return torch.backends.mkldnn.is_available() and (has_avx512() or max(matrix.shape) > VOCABULARY_SIZED)
 
 
 class _Product(torch.autograd.Function):

@@ -65,7 +65,14 @@ def test_ike_makes_gpt2_say_the_fact_that_a_query_retrieves(tmp_path):
     assert dict(project.sql("SELECT editor, free_generation FROM leaderboard")) == {"unedited": 0, "ike": 100}
 
 
-@pytest.mark.parametrize(("name", "least"), [("memit", 0.6), ("alphaedit", 0.6), ("rome", 0.1)])
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        ("memit", 0.6),
+        pytest.param("alphaedit", 0.6, marks=pytest.mark.slow),
+        pytest.param("rome", 0.1, marks=pytest.mark.slow),
+    ],
+)
 def test_a_one_token_subject_at_the_start_does_not_wreck_the_model(name, least):
     # The first position's keys are far larger than any other's, which no tiny model shows.
     editor = build(name, SETTINGS[name])

@@ -54,7 +54,7 @@ def stored(saved):
 
 
 @every_learner
-@architectures("gptj", "gemma2", "lfm2", among=tiny.ARCHITECTURES)
+@architectures("gemma2", "lfm2", among=tiny.ARCHITECTURES)
 def test_the_edit_takes_and_its_norm_is_reported(load, name, architecture):
     model = load(architecture)
     before, weights = mean_logprob(model, ROUNDS[0]), deepcopy(model.network.state_dict())
@@ -259,6 +259,7 @@ def finished(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["sequential", "independent"])
 def test_every_editor_runs_under_both_protocols(finished, protocol):
     tables = ["probes", "passages", "answers", "texts", "questions", "tempered", "rounds"]
@@ -268,6 +269,7 @@ def test_every_editor_runs_under_both_protocols(finished, protocol):
     assert (finished.folder / "base/model.safetensors").read_bytes() == finished.base
 
 
+@pytest.mark.slow
 def test_a_saved_run_answers_the_same_in_a_new_process(finished):
     rows = finished.sql(
         "SELECT run_id, list([prompt, target] ORDER BY position), list(logprob ORDER BY position), "

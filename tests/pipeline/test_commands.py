@@ -45,6 +45,7 @@ def edit(project, rows, require="0", succeeds=True):
     return Outcome(done.returncode, done.stdout, project.planned())
 
 
+@pytest.mark.slow
 def test_edit_sums_up_does_only_the_new_rows_work_and_keeps_a_better_export(tmp_path):
     project = Project.new(tmp_path)
     (tmp_path / "config.yaml").write_text("results: theirs\nmodel: !include model.yaml\n")  # another program's

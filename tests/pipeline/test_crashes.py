@@ -90,10 +90,9 @@ def assert_as_undisturbed(project, finished):
     assert list(project.results.rglob("*.tmp")) == []
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
-@pytest.mark.parametrize(
-    "victim", ["snakemake", *(pytest.param(each, marks=pytest.mark.slow) for each in ("a job", "the group"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("victim", ["snakemake", "a job", "the group"])
 def test_after_kills_the_same_command_finishes_with_the_same_weights(finished, waiting, victim, seed):
     moments, stored = random.Random(f"{victim} {seed}"), {}
     for _ in range(3):

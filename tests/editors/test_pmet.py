@@ -21,7 +21,9 @@ def plain_search(model, fact, settings, attention):
     """Both vectors, and the number of steps."""
     block = model.architecture.blocks[settings.layers[-1]]
     linears = model.architecture.linear(settings.layers[-1]), block.get_submodule(attention)
-    norms = torch.cat([model.at_last_token(Tap(each, "output"), fact.subjects[:1]) for each in linears]).norm(dim=1)
+    norms = torch.cat([model.runner.at_last_token(Tap(each, "output"), fact.subjects[:1]) for each in linears]).norm(
+        dim=1
+    )
     tokens = plain.padded(model, [*(example.inputs for example in fact.examples), fact.kl_row])
     places = [len(subject) - 1 for subject in [*fact.subjects, fact.kl_row]]
     deltas, weight = torch.zeros(2, 32, device=model.device, requires_grad=True), 1

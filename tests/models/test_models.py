@@ -63,6 +63,19 @@ def test_packed_activations_equal_the_ordinary_pass(any_model):
     assert_close(any_model.last_outputs(2, rows), plain.at_ends(outputs, rows), **CLOSE)
 
 
+@pytest.mark.parametrize("layers", [(0, 1, 3), (1, 2)])
+@pytest.mark.parametrize(("architecture", "kept_bytes"), [("gpt2", 2**30), ("gemma2", 2**30), ("llama", 0)])
+def test_each_layers_keys_follow_the_edits_below_it(load, monkeypatch, architecture, kept_bytes, layers):
+    monkeypatch.setattr("factflow.models.runners.packed.KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr("factflow.models.runners.packing.TREE_TOKENS", 24)
+    model, draws = load(architecture), torch.Generator("cpu").manual_seed(0)
+    model.budget.share = 1 / 32  # so there are several batches, of several trees
+    rows = [torch.randint(4, 9, [1 + n % 11], generator=draws, device="cpu").tolist() for n in range(40)]
+    for layer, keys in zip(layers, model.runner.keys_by_layer(layers, rows), strict=True):
+        assert_close(keys, plain.at_ends(plain.activations(model, layer, rows)[0], rows), **CLOSE)
+        model.weights.add(model.architecture.name(layer), torch.randn(1, 32, generator=draws, device="cpu"), keys[:1])
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_long_neighbour_changes_no_score(load, side):
     model = load(tokens=tiny.tokenizer(padding_side=side, pad_token="</s>"))

@@ -47,7 +47,7 @@ class Grace(Editor[Settings]):
         return Outcome(0.0, {"loss": loss, "entries": len(self.book)})
 
     def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
-        return self.model.at_last_token(Tap(self.values.linear, "input"), prompts).cpu()
+        return self.model.runner.at_last_token(Tap(self.values.linear, "input"), prompts).cpu()
 
     def _find(self, prompts: Sequence[list[int]]) -> list[int | None]:
         return self.book.find(self._keys(prompts))

@@ -121,11 +121,11 @@ class Holdfast(LocateThenEdit[Settings]):
     def write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
         """Each layer adds its own δ at the fact's key. The key then joins M, and the fact's gradient joins G."""
         deltas = torch.stack([target.delta for target in targets])  # (facts, layers, d)
+        keys = mean_keys(self.model, self.layers, facts, BARE_SHARE)
 
         def equations(layer: int) -> tuple[Tensor, Tensor]:
             with self.model.fast():  # or the keys would take as long as the search
-                keys = mean_keys(self.model, layer, facts, BARE_SHARE)
-            return keys, deltas[:, self.layers.index(layer)]
+                return next(keys), deltas[:, self.layers.index(layer)]
 
         update_norm = self.least_squares.solve([fact.request for fact in facts], equations)
         self.metric.remember(deltas)

@@ -177,7 +177,7 @@ class Melo(Editor[Settings]):
     def _keys(self, prompts: Sequence[list[int]]) -> Tensor:
         assert self.settings.key_layer is not None, "give key_layer, or call fitted() first"
         linear = self.model.architecture.linear(self.settings.key_layer, self.settings.matrix)
-        return self.model.at_last_token(Tap(linear, "output"), prompts).cpu()
+        return self.model.runner.at_last_token(Tap(linear, "output"), prompts).cpu()
 
     def _take(self, tensors: dict[str, Tensor]) -> None:
         """Add the trained blocks among these, and wrap the model in all that there are."""

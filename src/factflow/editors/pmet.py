@@ -44,10 +44,11 @@ class Pmet(LocateThenEdit[Settings]):
     def write(self, facts: Sequence[FactRows], targets: Sequence[Target]) -> float:
         layers = self.settings.edited_layers
         goals = self._outputs(self.mlp, facts) + torch.stack([target.delta[0] for target in targets])
+        keys = mean_keys(self.model, layers, facts)
 
         def equations(layer: int) -> tuple[Tensor, Tensor]:
             left = len(layers) - layers.index(layer)
-            return mean_keys(self.model, layer, facts), (goals - self._outputs(self.mlp, facts)) / left**0.5
+            return next(keys), (goals - self._outputs(self.mlp, facts)) / left**0.5
 
         return self.least_squares.solve([fact.request for fact in facts], equations)
 
@@ -56,7 +57,7 @@ class Pmet(LocateThenEdit[Settings]):
 
     def _outputs(self, linear: nn.Module, facts: Sequence[FactRows]) -> Tensor:
         """At the subject in the bare context, in the units of δ."""
-        outputs = self.model.at_last_token(Tap(linear, "output"), [fact.subjects[0] for fact in facts])
+        outputs = self.model.runner.at_last_token(Tap(linear, "output"), [fact.subjects[0] for fact in facts])
         return self.model.reach.gains[self.last] * outputs
 
 

@@ -126,17 +126,11 @@ class Decoder(Model):
 
     def last_keys(self, layer: int, rows: Sequence[list[int]]) -> Tensor:
         """The input of the layer's MLP output matrix at each row's last token: (rows, d_in)."""
-        return self.at_last_token(Tap(self.architecture.linear(layer), "input"), rows)
+        return self.runner.at_last_token(Tap(self.architecture.linear(layer), "input"), rows)
 
     def last_outputs(self, layer: int, rows: Sequence[list[int]]) -> Tensor:
         """The block's output at each row's last token: (rows, d)."""
-        return self.at_last_token(Tap(self.architecture.blocks[layer], "output"), rows)
-
-    def at_last_token(self, tap: Tap, rows: Sequence[list[int]]) -> Tensor:
-        found: dict[int, Tensor] = {}
-        for numbers, [values] in self.runner.activations(rows, [tap], slice(-1, None)):
-            found.update(zip(numbers, values, strict=True))
-        return torch.stack([found[number] for number in range(len(rows))])
+        return self.runner.at_last_token(Tap(self.architecture.blocks[layer], "output"), rows)
 
     def at_every_token[R](
         self, linear: nn.Module, rows: Sequence[list[int]], read: Callable[[Tensor, Tensor], R]

@@ -1,6 +1,6 @@
 """Write a whole round by least squares, layer by layer, and keep later rounds off its keys."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,11 +17,13 @@ from factflow.models.runners.base import FactRows
 Equations = Callable[[int], tuple[Tensor, Tensor]]  # a layer's keys and residuals, once the layers below it are written
 
 
-def mean_keys(model: Decoder, layer: int, facts: Sequence[FactRows], bare_share: float = 0.5) -> Tensor:
-    """(facts, d_in). The other contexts share what the bare one does not have."""
-    subjects = [subject for fact in facts for subject in fact.subjects]
-    keys = model.last_keys(layer, subjects).unflatten(0, (len(facts), -1))
-    return keys[:, 1:].mean(1).lerp(keys[:, 0], bare_share) if keys.shape[1] > 1 else keys[:, 0]
+def mean_keys(
+    model: Decoder, layers: Sequence[int], facts: Sequence[FactRows], bare_share: float = 0.5
+) -> Iterator[Tensor]:
+    """Layer by layer, (facts, d_in). The other contexts share what the bare one does not have."""
+    for flat in model.runner.keys_by_layer(layers, [subject for fact in facts for subject in fact.subjects]):
+        keys = flat.unflatten(0, (len(facts), -1))
+        yield keys[:, 1:].mean(1).lerp(keys[:, 0], bare_share) if keys.shape[1] > 1 else keys[:, 0]
 
 
 class LeastSquares(Part):
@@ -43,6 +45,7 @@ class LeastSquares(Part):
         """As MEMIT spreads it: each layer closes an equal share of the gap that the layers below it have left."""
         model, deltas = self.model, torch.stack([target.delta for target in targets])
         goals, bare = torch.stack([target.start for target in targets]) + deltas, [fact.subjects[0] for fact in facts]
+        keys = mean_keys(model, self.layers, facts)
 
         def given_by(layer: int) -> Tensor:
             """What this round's write to the layer adds, in the units of δ."""
@@ -55,7 +58,7 @@ class LeastSquares(Part):
                 gaps = goals - model.last_outputs(self.layers[-1], bare)
             else:  # the search has shared δ among the MLPs' outputs, and no block's output is a goal
                 gaps = deltas.sub_(given_by(self.layers[done - 1])) if done else deltas
-            return mean_keys(model, layer, facts), gaps / (len(self.layers) - done)
+            return next(keys), gaps / (len(self.layers) - done)
 
         return equations
 

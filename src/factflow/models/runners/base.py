@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend
 
@@ -111,6 +112,16 @@ class Runner(ABC):
     @abstractmethod
     def search_size(self, fact: FactRows) -> int:
         """How many tokens of a batch it counts for."""
+
+    def at_last_token(self, tap: Tap, rows: Sequence[list[int]]) -> Tensor:
+        found: dict[int, Tensor] = {}
+        for numbers, [values] in self.activations(rows, [tap], slice(-1, None)):
+            found.update(zip(numbers, values, strict=True))
+        return torch.stack([found[number] for number in range(len(rows))])
+
+    def keys_by_layer(self, layers: Sequence[int], rows: Sequence[list[int]]) -> Iterator[Tensor]:
+        """From the lowest layer up, the keys at the rows' last tokens. Each may be edited before the next is read."""
+        return (self.at_last_token(Tap(self.architecture.linear(layer), "input"), rows) for layer in layers)
 
     def search[R](
         self,

@@ -1,10 +1,10 @@
 """The fast runner. Rows that begin alike share those tokens, and whatever does not change is run once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from math import fsum
 from typing import Any, Self
 
@@ -22,12 +22,12 @@ from factflow.models.runners.kv_cache import FrozenCache, GrowingCache
 from factflow.models.runners.packed_pass import PackedPass
 from factflow.models.runners.packed_probe import suits_the_model
 from factflow.models.runners.packed_search import FactTree, PackedSearch, size_of
-from factflow.models.runners.packing import Pack, Places, Tree, pack_forest
+from factflow.models.runners.packing import Bundle, Pack, Places, Tree, bundles, pack_bundles, pack_forest
 from factflow.models.tokens import Example
 
 HEAD_ROWS = 256  # logits take a vocabulary's worth of memory for each
 SHRINK_AT = 0.75  # the share of a batch still going. Dropping rows copies the cache, so it is not done for each one
-KEPT_BYTES = 2**31  # of a reader's hidden states. With more, the early blocks run every time
+KEPT_BYTES = 2**31  # of hidden states that are kept between passes. With more, the early blocks run every time
 
 
 class PackedRunner(Runner):
@@ -50,6 +50,34 @@ class PackedRunner(Runner):
             return list(places), [values[wanted].float() for values in self.passes.read(taps, pack)]
 
         return self.passes.map_rows(work, rows, 2 * len(taps) * self.model.shape.key_width)
+
+    def keys_by_layer(self, layers: Sequence[int], rows: Sequence[list[int]]) -> Iterator[Tensor]:
+        """A layer's pass starts at the layer that was read before it, if the hidden states there fit in memory."""
+        model, trees = self.model, bundles(rows)
+        if 4 * model.shape.width * sum(map(len, trees)) > KEPT_BYTES:
+            yield from super().keys_by_layer(layers, rows)
+            return
+        states: dict[Bundle, Tensor] = {}  # what block `start` takes: (tokens, d)
+
+        @torch.no_grad()
+        def work(start: int, layer: int, batch: Sequence[Bundle]) -> dict[int, Tensor]:
+            pack, places = pack_bundles(batch, model.device)
+            taps = [Tap(self.architecture.linear(layer), "input")]
+            taps += [Tap(self.architecture.blocks[layer - 1], "output")] if layer else []
+            hidden = [states[tree] for tree in batch] if start else []
+            with self.passes.given(start - 1, pad_sequence(hidden, batch_first=True)) if start else nullcontext():
+                keys, *outputs = self.passes.read(taps, pack)
+            lasts = keys[[nodes[-1] for nodes in places.values()]].float()
+            for output in outputs:
+                for tree, own in zip(batch, output.unflatten(0, pack.tokens.shape), strict=True):
+                    states[tree] = own[: len(tree)]
+            return dict(zip(places, lasts, strict=True))
+
+        per_token = 4 * (model.shape.block_floats + model.shape.key_width)
+        for start, layer in pairwise([0, *layers]):
+            batches = model.budget.map(partial(work, start, layer), trees, len, per_token)
+            found = {number: key for _, keys in batches for number, key in keys.items()}
+            yield torch.stack([found[number] for number in range(len(rows))])
 
     def score(
         self, rows: Mapping[int, tuple[Routed, list[int]]], temperatures: Sequence[float]

@@ -1,7 +1,7 @@
 """The forward pass over packed rows, in whole or in part."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -54,13 +54,19 @@ class PackedPass:
     def run_after(
         self, layer: int, hidden: Tensor, pack: Pack, read: Tensor, cache: Cache | None = None, whole: bool = False
     ) -> Tensor:
-        """`run`, given the output of block `layer`. That block and those before it hand it on and compute nothing."""
+        """`run`, given the output of block `layer`."""
+        with self.given(layer, hidden):
+            return self.run(pack, read, cache, whole)
+
+    @contextmanager
+    def given(self, layer: int, hidden: Tensor) -> Iterator[None]:
+        """Block `layer` and those before it compute nothing, and hand on `hidden` as their output."""
         output = self.architecture.as_block_output(hidden)
         with ExitStack() as skipped:
             for block in self.architecture.blocks[: layer + 1]:
                 skipped.callback(setattr, block, "forward", block.forward)
                 block.forward = lambda *_, **__: output
-            return self.run(pack, read, cache, whole)
+            yield
 
     def read(self, taps: Sequence[Tap], pack: Pack, cache: Cache | None = None) -> list[Tensor]:
         """Each tap's values over the flattened pack. The pass ends at the last of them."""

@@ -111,7 +111,7 @@ class Pack:
         return type(self)(self.tokens[keep], self.positions[keep], self.visible[keep])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """A tree of whole rows."""
 

@@ -14,6 +14,7 @@ from benchmarks import plain
 from factflow.common.errors import FactflowError
 from factflow.data.cases import Request
 from factflow.editors.parts.contexts import rows_of
+from factflow.editors.parts.solver import Solver
 from factflow.editors.settings import Covariance
 from factflow.models.tokens import Tokens
 from factflow.statistics import covariance
@@ -69,20 +70,32 @@ def plain_edit(model, rounds, settings, supply):
         for number, layer in enumerate(LAYERS):
             keys = [[plain.activations(model, layer, [row])[0][0, -1] for row in fact.subjects] for fact in facts]
             keys = torch.stack([bare / 4 + 3 / 4 * sum(others) / len(others) for bare, *others in keys]).double()
+            room = (keys @ held[number].inverse() @ keys.T).diagonal().mean()
+            weight = max(1, settings.strength / (1 - settings.strength) / room)
+            addresses = torch.linalg.solve(held[number] / weight + keys.T @ keys, keys.T).T.float()
             held[number] += keys.T @ keys
-            addresses = torch.linalg.solve(held[number], keys.T).T.float()
             model.weights.add(model.architecture.name(layer), torch.stack(deltas)[:, number], addresses)
 
 
-@pytest.mark.parametrize(("architecture", "confidence"), [("gpt2", 0.9), ("gptj", 0.9), ("llama", 0.002)])
-def test_it_equals_the_plain_version(load, architecture, confidence):
-    editor, slow = build("holdfast", load(architecture), confidence=confidence), load(architecture)
+@pytest.mark.parametrize(
+    ("architecture", "confidence", "strength"), [("gpt2", 0.9, 0), ("gptj", 0.9, 0.99), ("llama", 0.002, 0.5)]
+)
+def test_it_equals_the_plain_version(load, architecture, confidence, strength):
+    editor, slow = build("holdfast", load(architecture), confidence=confidence, strength=strength), load(architecture)
     plain_edit(slow, ROUNDS[:2], editor.settings, editor.supply)
     steps = [editor.edit(requests).details["steps"] for requests in ROUNDS[:2]]
     assert (min(steps) < editor.settings.steps) == (confidence < 0.9)  # so some facts have left their batch
     for layer in LAYERS:
         assert change(slow, layer).norm() > 0.1
         assert_close(change(editor.model, layer), change(slow, layer), **CLOSE)
+
+
+@pytest.mark.parametrize(("room", "strength", "share"), [(0.25, 0, 0.2), (0.25, 0.6, 0.6), (9, 0.6, 0.9)])
+def test_a_lone_key_gets_what_its_room_allows_and_at_least_the_strength(room, strength, share):
+    solver = Solver(room * torch.eye(3, dtype=torch.float64))
+    key, wanted = torch.tensor([[0.6, 0, 0.8]]), torch.tensor([[1.0, -2]])
+    left, right = solver.solve(key, solver.strengthened(key, wanted, strength))
+    assert_close(key @ right.T @ left, share * wanted)
 
 
 def test_a_fact_that_holds_already_changes_nothing(model):

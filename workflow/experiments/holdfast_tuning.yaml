@@ -27,3 +27,11 @@ experiments:
       - {name: holdfast, label: no names, name_weight: 0, text_weight: 0.125}
       - {name: holdfast, label: one layer, layers: [3], stride: 0.5}
       - {name: holdfast, label: one prefix, prefixes: 1}
+  - <<: *common
+    name: length
+    datasets:
+      - {name: counterfact tuning, path: data/counterfact/multi_counterfact.json.gz, skip: 10000, neighbors: 3}
+    editors:
+      - holdfast
+    edits: 3000
+    evaluate_at: [1000, 3000]

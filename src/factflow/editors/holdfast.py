@@ -52,6 +52,8 @@ class Settings(ContextSettings, LayerSettings):
     text_weight: float = bounded(0.025, gt=0)
     # How much the write spares other names, on the same scale. Higher leaks less, and writes facts more weakly.
     name_weight: float = bounded(0.1, ge=0)
+    # The least share of its δ that a typical fact's write gives. With 0, writes grow ever weaker as facts fill M.
+    strength: float = bounded(0, ge=0, le=0.99)
 
     def usual_layers(self, depth: int) -> Sequence[int]:
         return early_layers(depth)
@@ -127,7 +129,8 @@ class Holdfast(LocateThenEdit[Settings]):
             with self.model.fast():  # or the keys would take as long as the search
                 return next(keys), deltas[:, self.layers.index(layer)]
 
-        update_norm = self.least_squares.solve([fact.request for fact in facts], equations)
+        requests = [fact.request for fact in facts]
+        update_norm = self.least_squares.solve(requests, equations, least_share=self.settings.strength)
         self.metric.remember(deltas)
         return update_norm
 

@@ -63,7 +63,11 @@ class LeastSquares(Part):
         return equations
 
     def solve(
-        self, requests: Sequence[Request], equations: Equations, spared: Callable[[int], Tensor] | None = None
+        self,
+        requests: Sequence[Request],
+        equations: Equations,
+        spared: Callable[[int], Tensor] | None = None,
+        least_share: float = 0,
     ) -> float:
         """`spared` gives keys of a layer whose outputs this write is to leave as they are. Returns the norm."""
         assert self.solvers, "call prepare() before editing"
@@ -76,6 +80,7 @@ class LeastSquares(Part):
             keys, residuals = equations(layer)
             solver.unprotect(rows)  # or the answers that these facts replace would hold them off
             writer = solver.sparing(spared(layer)) if spared else solver
+            residuals = writer.strengthened(keys, residuals, least_share)
             change = writer.solve(keys, residuals / self.model.reach.gains[layer])
             self.changes.add(self.model.architecture.name(layer), change)
             self.keys[layer].append(keys[list(rows.values())].cpu())

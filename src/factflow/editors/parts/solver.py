@@ -78,6 +78,18 @@ class Solver:
         """`keys` is (n, d_in) and `residuals` (n, d_out)."""
         return solve(keys.double(), self._weighted(keys.double()), residuals)
 
+    def strengthened(self, keys: Tensor, residuals: Tensor, share: float) -> Tensor:
+        """The residuals to ask for, if a typical key is to get at least this share of its own.
+
+        Alone, a key gets γ / (1 + γ) of it, where γ = kᵀAk shrinks as more keys are protected. The write then comes out
+        as with a multiple of I in the place of I, which shrinks with γ.
+        """
+        if not share:
+            return residuals
+        gram, eye = self._weighted(keys.double()) @ keys.double().T, torch.eye(len(keys), device=keys.device)
+        ridge = (diagonal(gram).mean() * (1 - share) / share).clamp(max=1)
+        return (gram + eye) @ torch.linalg.solve_ex(gram + ridge * eye, residuals.double()).result
+
     def sparing(self, keys: Tensor) -> "Solver":
         """A copy for which these keys are protected too."""
         folds = self.inverse.ndim == 2 and len(self.recent) + len(keys) >= FOLD_ROWS

@@ -1,4 +1,5 @@
-# On the tuning split: the search for DipEdit's settings, and Holdfast's ablation. docs/results.md describes the files.
+# On the tuning split: the search for DipEdit's settings, and Holdfast's ablation and its settings for long lists.
+# docs/results.md describes the files.
 experiments:
   - &common
     name: search
@@ -33,5 +34,7 @@ experiments:
       - {name: counterfact tuning, path: data/counterfact/multi_counterfact.json.gz, skip: 10000, neighbors: 3}
     editors:
       - holdfast
+      - {name: holdfast, label: wide, layers: [0, 1, 2, 3, 4, 5, 6, 7, 8], text_weight: 0.3, name_weight: 0.15,
+         strength: 0.8, confidence: 0.97, steps: 8}
     edits: 3000
     evaluate_at: [1000, 3000]
